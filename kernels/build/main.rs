@@ -11,16 +11,16 @@ use std::process::Command;
 
 type Result<T = ()> = std::result::Result<T, Box<dyn Error>>;
 
-const ALL_KERNELS: &str = "cuda/all.cu";
+const ALL_KERNELS: &str = "gpu/all.cu";
 
 fn main() -> Result {
-    println!("cargo::rerun-if-changed=cuda");
+    println!("cargo::rerun-if-changed=gpu");
     println!("cargo::rustc-check-cfg=cfg(gpu)");
     if !cfg!(any(feature = "cuda", feature = "emulator")) {
         return Ok(());
     }
     println!("cargo::rustc-cfg=gpu");
-    let (out, sources) = (PathBuf::from(env::var("OUT_DIR")?), read_files("cuda")?);
+    let (out, sources) = (PathBuf::from(env::var("OUT_DIR")?), read_files("gpu")?);
     fs::write(out.join("abi.rs"), abi::declare(&sources)?)?;
     if cfg!(feature = "cuda") {
         compile_for_gpus(&out.join("kernels.fatbin"), &sources)?;
@@ -51,7 +51,7 @@ fn compile_for_emulator(library: &Path, sources: &str) -> Result {
     println!("cargo::rustc-link-search={}", env::var("OUT_DIR")?);
     println!("cargo::rustc-link-lib=static=emulator");
     println!("cargo::rustc-link-lib=stdc++");
-    unless_fresh(library, (sources, read_files("cuda/emulator")?), || {
+    unless_fresh(library, (sources, read_files("gpu/emulator")?), || {
         let mut build = cc::Build::new();
         build.cpp(true).std("c++20").opt_level(2).debug(false).warnings(false).cargo_metadata(false);
         // A GPU faults on a misaligned access, so the emulator does too.

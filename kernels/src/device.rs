@@ -5,7 +5,7 @@ use std::str::FromStr;
 use std::sync::Arc;
 
 #[cfg(gpu)]
-use crate::cuda;
+use crate::gpu;
 use crate::{Backend, Isa, Reference};
 
 #[derive(Clone, Copy)]
@@ -27,7 +27,7 @@ impl Device {
     pub fn available() -> impl Iterator<Item = Self> {
         let devices = Isa::available().map(Self::Cpu).chain([Self::Reference]);
         #[cfg(feature = "cuda")]
-        let devices = cuda::Nvidia::is_present().then_some(Self::Cuda).into_iter().chain(devices);
+        let devices = gpu::Nvidia::is_present().then_some(Self::Cuda).into_iter().chain(devices);
         #[cfg(feature = "emulator")]
         let devices = devices.chain([false, true].map(|backwards| Self::CudaEmulated { backwards }));
         devices
@@ -46,9 +46,9 @@ impl Device {
     pub(crate) fn open_within(self, threads: usize, multiprocessors: usize) -> candle_core::Result<Arc<dyn Backend>> {
         match self {
             #[cfg(feature = "cuda")]
-            Self::Cuda => cuda::Gpu::open(cuda::Nvidia::open()?, multiprocessors),
+            Self::Cuda => gpu::Gpu::open(gpu::Nvidia::open()?, multiprocessors),
             #[cfg(feature = "emulator")]
-            Self::CudaEmulated { backwards } => cuda::Gpu::open(cuda::Emulator::new(backwards), multiprocessors),
+            Self::CudaEmulated { backwards } => gpu::Gpu::open(gpu::Emulator::new(backwards), multiprocessors),
             Self::Cpu(isa) => isa.backend(threads),
             Self::Reference => Ok(Arc::new(Reference::new(candle_core::Device::Cpu))),
         }

@@ -8,9 +8,9 @@ mod backend;
 mod batch;
 pub mod check;
 mod cpu;
-#[cfg(gpu)]
-mod cuda;
 mod device;
+#[cfg(gpu)]
+mod gpu;
 mod ops;
 mod reference;
 mod rows;

@@ -12,7 +12,7 @@ pub struct Rows(pub(crate) Home);
 pub(crate) enum Home {
     Host(Tensor),
     #[cfg(gpu)]
-    Gpu(crate::cuda::GpuRows),
+    Gpu(crate::gpu::GpuRows),
 }
 
 impl Rows {

@@ -108,7 +108,7 @@ mod tests {
 
     #[test]
     fn every_kernel_is_launched_by_a_case_that_is_aimed_at_it() {
-        let (mut checker, mut missed) = (Checker::new(EMULATOR, 1).unwrap(), crate::cuda::KERNELS.to_vec());
+        let (mut checker, mut missed) = (Checker::new(EMULATOR, 1).unwrap(), crate::gpu::KERNELS.to_vec());
         for case in Case::for_each_kernel() {
             checker.run(&case).unwrap();
             let launched = std::mem::take(&mut checker.kernels);

@@ -10,7 +10,7 @@ use cudarc::driver::sys::{self, CUdevice_attribute::*, CUfunction_attribute::*};
 use cudarc::driver::{CudaContext, CudaStream, DriverError, result};
 
 use super::{Driver, Graph, Launch, Properties};
-use crate::cuda::abi::{Address, KERNELS};
+use crate::gpu::abi::{Address, KERNELS};
 
 #[repr(align(16))]
 struct Aligned<T: ?Sized>(T);

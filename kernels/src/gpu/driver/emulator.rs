@@ -1,4 +1,4 @@
-//! Runs the kernels' own sources on the CPU, through `cuda/emulator`.
+//! Runs the kernels' own sources on the CPU, through `gpu/emulator`.
 
 use std::collections::BTreeMap;
 use std::ffi::{CStr, CString, c_char};
@@ -8,8 +8,8 @@ use candle_core::{Context, Error, Result, bail};
 use memmap2::MmapMut;
 
 use super::{Driver, Graph, Launch, Properties};
-use crate::cuda::abi::Address;
-use crate::cuda::lock;
+use crate::gpu::abi::Address;
+use crate::gpu::lock;
 
 const MEMORY_BYTES: usize = 1 << 30;
 /// What memory holds before it is written: NaN in every float format, and -1 as an index.

@@ -1,4 +1,4 @@
-//! The CUDA back end. Its kernels are in `kernels/cuda`.
+//! The CUDA back end. Its kernels are in `kernels/gpu`.
 //!
 //! An operation computes nothing: it checks shapes, borrows scratch and queues launches, which are plain data. They run
 //! when a step is submitted or a result is read, on a GPU or in the emulator.
