@@ -101,6 +101,7 @@ class Server:
             **os.environ,
             "TALLOW_API_KEY": key or "",
             "TALLOW_DATA_DIR": str(folder / "data"),
+            "TALLOW_CACHE_DIR": str(folder / "cache"),
             **(env or {}),
         }
         self.folder = folder

@@ -26,8 +26,8 @@ ABI struct Draw {
     int top_k;
     float top_p;
     float min_p;
-    const float* quantiles;
-    int quantile_count;
+    // The two keys of the host's noise.
+    const uint32_t* keys;
     bool wants_logprobs;
     int top_logprobs;
 };
@@ -46,6 +46,16 @@ ABI struct Sample {
     Scored* results;
     int row_results;
 };
+
+// A token's exponential waiting time, as the host's sampler has it.
+DEVICE float wait_of(uint32_t token, uint32_t first_key, uint32_t second_key) {
+    uint32_t x = (token + first_key) * 0x9e3779b1u;
+    x = (x ^ x >> 16 ^ second_key) * 0x7feb352du;
+    x = (x ^ x >> 15) * 0x846ca68bu;
+    const float quantile = (float(x >> 1) + 0.5f) / 2147483648.0f;
+    // The short waits decide the race, and subtracting their quantiles from one would round them away.
+    return quantile < 0.01f ? quantile * (1 + quantile * (0.5f + quantile / 3)) : -logf(1 - quantile);
+}
 
 // A row of the vocabulary, which the whole block passes over.
 struct Vocabulary {
@@ -69,32 +79,11 @@ struct Vocabulary {
         return reduce<Sum>(0.0f, [&](float weight, int) { return weight > floor ? weight : 0; });
     }
 
-    // The token at `quantile` of the mass above `floor`. Each round, the warps weigh equal parts of what is left.
-    DEVICE int pick(float floor, float quantile) const {
-        constexpr int WARPS = SAMPLE_THREADS / WARP;
-        SHARED(masses, float[WARPS]);
-        int first = 0, end = size;
-        float remaining = 0;
-        for (bool is_whole = true; end - first > 1; is_whole = false) {
-            const int part = ceil_div(end - first, WARPS), own = first + warp() * part;
-            float mass = 0;
-            for (int token = own + lane(); token < min(own + part, end); token += WARP) {
-                mass += values[token] > floor ? values[token] : 0;
-            }
-            mass = warp_reduce<Sum>(mass);
-            if (lane() == 0) masses[warp()] = mass;
-            __syncthreads();
-            if (is_whole) remaining = quantile * warp_reduce<Sum>(masses[lane()]);
-            // Rounding may overshoot the end, and then the last part that has any mass is taken.
-            int reached = 0;
-            float left = remaining;
-            for (int other = 0; other < WARPS && left >= 0; left -= masses[other++]) {
-                if (masses[other] > 0) reached = other, remaining = left;
-            }
-            first += reached * part, end = min(first + part, end);
-            __syncthreads();
-        }
-        return first;
+    // The token above `floor` with the greatest weight over its wait.
+    DEVICE int race(float floor, uint32_t first_key, uint32_t second_key) const {
+        return index_of(reduce<Max>(Rank(0), [&](float weight, int token) {
+            return weight > floor ? rank_of(weight / wait_of(token, first_key, second_key), token) : 0;
+        }));
     }
 };
 
@@ -129,12 +118,11 @@ DEVICE int draw_token(const Draw& draw, const Vocabulary& logits, float* scores)
     if (draw.top_k > 0) floor = next_below(__uint_as_float(kth_largest(scores, row.size, draw.top_k).key << 1 >> 1));
     const float nucleus = draw.top_p < 1 ? draw.top_p * row.mass_above(floor) : 0;
     floor = fmaxf(floor, next_below(fminf(draw.min_p, 1)));
-    for (int attempt = 0; attempt < draw.quantile_count; attempt++) {
-        const int token = row.pick(floor, draw.quantiles[attempt]);
+    while (true) {
+        const int token = row.race(floor, draw.keys[0], draw.keys[1]);
         floor = scores[token];
         if (draw.top_p >= 1 || floor >= 1 || row.mass_above(floor) < nucleus) return token;
     }
-    return likeliest;
 }
 
 KERNEL(sample, Sample, SAMPLE_THREADS, 1) {

@@ -18,21 +18,29 @@
 mod budget;
 mod guides;
 mod job;
+mod pace;
 mod rehearsal;
+mod runner;
 mod sequence;
+mod speculation;
 mod step_loop;
+mod tally;
 
-use std::sync::mpsc;
+use std::sync::{Arc, mpsc};
 
 pub use budget::CachePlan;
 pub use job::{Error, Finish, Generation, Job, Output};
 pub use rehearsal::rehearse;
+use runner::Runner;
 use sequence::Outputs;
+use speculation::Speculator;
+pub use speculation::{LONGEST_DRAFT, Speculation};
 use step_loop::StepLoop;
 use tallow_kernels::{Backend, PAGE_TOKENS};
-use tallow_model::{Footprint, Model, State};
+use tallow_model::{Footprint, Model};
 pub use tallow_sampler::{Constraint, Guidance, Logprobs, Mask, Sample, Settings};
 pub use tallow_scheduler::{CacheScope, Progress};
+pub use tally::DraftTally;
 
 /// Dropping it lets the generations in progress finish, and then ends the thread.
 pub struct Engine {
@@ -40,26 +48,38 @@ pub struct Engine {
     thread: std::thread::JoinHandle<()>,
     vocab_size: usize,
     context_length: usize,
+    drafts: Arc<DraftTally>,
 }
 
 impl Engine {
     /// `cache_tokens` is what the [`CachePlan`] is made for. On a CPU, the cache takes memory only as it is used.
     pub fn start(model: Box<dyn Model>, backend: &dyn Backend, cache_tokens: usize) -> Result<Self, Error> {
+        Self::start_with(model, backend, cache_tokens, Speculation::default())
+    }
+
+    pub fn start_with(
+        model: Box<dyn Model>,
+        backend: &dyn Backend,
+        cache_tokens: usize,
+        speculation: Speculation,
+    ) -> Result<Self, Error> {
         if cache_tokens < PAGE_TOKENS {
             return Err(Error::Invalid(format!("the KV cache must hold at least {PAGE_TOKENS} tokens")));
         }
-        let layers = model.layer_states();
-        let plan = CachePlan::new(Footprint::of(&layers), cache_tokens, backend);
-        let (limits, state) = (plan.limits, State::new(backend, &layers, plan.capacity()).map_err(Error::failed)?);
-        let (vocab_size, context_length) = (model.vocab_size(), model.context_length().min(limits.pool_tokens()));
-        let (inbox, submissions) = mpsc::channel();
-        let pipeline = backend.accelerator().map(|device| device.pipeline()).transpose().map_err(Error::failed)?;
-        let step_loop = StepLoop::new(model, state, limits, pipeline)?;
+        let plan = CachePlan::new(Footprint::of(&model.layer_states()), cache_tokens, backend);
+        let (vocab_size, context_length) = (model.vocab_size(), model.context_length().min(plan.limits.pool_tokens()));
+        let speculator = Speculator::new(speculation, vocab_size, backend)?;
+        let step_loop = StepLoop::new(Runner::new(model, backend, plan.capacity())?, plan.limits, speculator)?;
+        let ((inbox, submissions), drafts) = (mpsc::channel(), Arc::clone(&step_loop.drafts));
         let thread = std::thread::Builder::new()
             .name("engine".into())
             .spawn(move || step_loop.run(&submissions))
             .map_err(Error::failed)?;
-        Ok(Self { inbox, thread, vocab_size, context_length })
+        Ok(Self { inbox, thread, vocab_size, context_length, drafts })
+    }
+
+    pub fn drafts(&self) -> &DraftTally {
+        &self.drafts
     }
 
     /// False only after a bug or a fault of the device has ended the thread.

@@ -6,7 +6,8 @@ use tallow_sampler::{Request, Sampler};
 use tallow_scheduler::{Progress, Readiness};
 use tokio::sync::{mpsc, watch};
 
-use crate::{Constraint, Error, Finish, Guidance, Job, Mask, Output, Sample};
+use crate::speculation::Notes;
+use crate::{CacheScope, Constraint, Error, Finish, Guidance, Job, Mask, Output, Sample};
 
 /// How far a sequence may run ahead of its reader before it sits steps out.
 const UNREAD_TOKENS: usize = 64;
@@ -18,9 +19,11 @@ pub struct Outputs {
 }
 
 pub struct Sequence {
+    pub scope: CacheScope,
+    pub notes: Notes,
     sampler: Sampler,
     prompt_tokens: usize,
-    tokens_left: usize,
+    pub tokens_left: usize,
     stop_tokens: Vec<u32>,
     ignore_stop_tokens: bool,
     outputs: Outputs,
@@ -41,6 +44,8 @@ impl Sequence {
     /// Returns the prompt, which is the scheduler's to keep.
     pub fn new(job: Job, outputs: Outputs) -> (Self, Vec<u32>) {
         let sequence = Self {
+            scope: job.scope,
+            notes: Notes::new(job.prompt.clone()),
             sampler: Sampler::new(job.sampling),
             prompt_tokens: job.prompt.len(),
             tokens_left: job.max_tokens,
@@ -69,9 +74,23 @@ impl Sequence {
     }
 
     pub fn report(&self, Progress { reached, cached }: Progress) {
-        // Forced tokens can be found in the cache too, but they are no part of the prompt.
-        let [reached, cached] = [reached, cached].map(|tokens| tokens.min(self.prompt_tokens));
-        self.outputs.progress.send_replace(Progress { reached, cached });
+        self.outputs.progress.send_replace(Progress { reached: reached.min(self.prompt_tokens), cached });
+    }
+
+    pub fn cached_tokens(&self) -> usize {
+        self.outputs.progress.borrow().cached
+    }
+
+    pub fn has_begun_answer(&self) -> bool {
+        self.notes.text.tokens.len() > self.prompt_tokens
+    }
+
+    /// Adds a draft model's next guess, which only for the first can heed the mask.
+    pub fn guess(&mut self, logits: &[f32]) {
+        let ahead = self.notes.modelled.tokens().len();
+        if let Some(guess) = self.sampler.guess(logits, self.mask.as_ref().filter(|_| ahead == 0), ahead) {
+            self.notes.modelled.push(guess.token, guess.margin);
+        }
     }
 
     /// Hands out the constraint, if there is one. The sequence is not ready until [`Self::follow`] brings it back.
@@ -138,8 +157,8 @@ impl Sequence {
         let stops = self.stop_tokens.contains(&sample.token) && !(was_free && self.ignore_stop_tokens);
         let finish = stops.then_some(Finish::StopToken).or((self.tokens_left == 0).then_some(Finish::Length));
         self.is_finished = finish.is_some();
-        let cached_tokens = self.outputs.progress.borrow().cached;
-        drop(self.outputs.sender.try_send(Ok(Output { sample, cached_tokens, finish })));
+        self.notes.text.tokens.push(sample.token);
+        drop(self.outputs.sender.try_send(Ok(Output { sample, cached_tokens: self.cached_tokens(), finish })));
     }
 
     pub fn fail(self, error: Error) {

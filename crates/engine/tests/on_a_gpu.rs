@@ -2,18 +2,20 @@
 
 #![cfg(feature = "emulator")]
 
-use std::path::Path;
+mod common;
 
-use tallow_engine::{CacheScope, Constraint, Engine, Error, Finish, Guidance, Job, Mask, Output, Sample, Settings};
+use common::samples;
+use tallow_engine::{
+    CacheScope, Constraint, Engine, Error, Finish, Guidance, Job, Mask, Output, Sample, Settings, Speculation,
+};
 use tallow_kernels::{Backend, Device};
 
 const GPU: Device = Device::CudaEmulated { backwards: false };
 
 fn start(backend: &dyn Backend, fixture: &str, cache_tokens: usize) -> Engine {
-    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/fixtures").join(fixture);
-    let model = tallow_model::load(&folder, backend, Default::default()).unwrap();
+    let model = common::fixture(fixture, backend);
     tallow_engine::rehearse(model.as_ref(), backend).unwrap();
-    Engine::start(model, backend, cache_tokens).unwrap()
+    Engine::start_with(model, backend, cache_tokens, Speculation { tokens: Some(0), model: None }).unwrap()
 }
 
 fn job(index: u32) -> Job {
@@ -21,10 +23,6 @@ fn job(index: u32) -> Job {
     let sampling =
         Settings { top_p: 0.9, seed: index.into(), frequency_penalty: 0.5, logprobs: Some(1), ..Settings::default() };
     Job { max_tokens: 30, sampling, ..Job::new(CacheScope::for_account("a"), prompt) }
-}
-
-fn samples(outputs: impl Iterator<Item = Result<Output, Error>>) -> Vec<Sample> {
-    outputs.map(|output| output.unwrap().sample).collect()
 }
 
 struct Always(Guidance);

@@ -1,11 +1,15 @@
 //! A job's tokens and log probabilities are the same, bit for bit, whatever else the engine is doing.
 
-use std::path::Path;
+mod common;
+
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::mpsc;
 
-use tallow_engine::{CacheScope, Constraint, Engine, Error, Finish, Generation, Guidance, Job, Mask, Sample, Settings};
+use common::samples;
+use tallow_engine::{
+    CacheScope, Constraint, Engine, Error, Finish, Guidance, Job, Mask, Sample, Settings, Speculation,
+};
 use tallow_kernels::{Batch, Device, Rows};
 use tallow_model::{LayerState, Model, State};
 
@@ -36,10 +40,10 @@ impl Model for Watched {
 }
 
 fn start(fixture: &str, cache_tokens: usize) -> (Engine, Arc<AtomicUsize>) {
-    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/fixtures").join(fixture);
     let (backend, rows) = (Device::cpu().open(2).unwrap(), Arc::default());
-    let model = Watched(tallow_model::load(&folder, backend.as_ref(), Default::default()).unwrap(), Arc::clone(&rows));
-    (Engine::start(Box::new(model), backend.as_ref(), cache_tokens).unwrap(), rows)
+    let model = Watched(common::fixture(fixture, backend.as_ref()), Arc::clone(&rows));
+    let no_drafts = Speculation { tokens: Some(0), model: None };
+    (Engine::start_with(Box::new(model), backend.as_ref(), cache_tokens, no_drafts).unwrap(), rows)
 }
 
 /// Jobs share the start of their prompts, and differ in length, seed and temperature.
@@ -54,10 +58,6 @@ fn job(index: u32) -> Job {
         ..Settings::default()
     };
     Job { max_tokens: 60, sampling, ..Job::new(CacheScope::for_account("a"), prompt) }
-}
-
-fn samples(generation: Generation) -> Vec<Sample> {
-    generation.map(|output| output.unwrap().sample).collect()
 }
 
 fn run_together(engine: &Engine, jobs: impl Iterator<Item = Job>) -> Vec<Vec<Sample>> {

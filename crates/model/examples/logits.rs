@@ -29,8 +29,11 @@ struct Arguments {
 fn main() -> anyhow::Result<()> {
     let Arguments { checkpoint, prompts, output, device, quantize, float_vocabulary } = Arguments::parse();
     let backend = device.open(std::thread::available_parallelism()?.get())?;
-    let model =
-        tallow_model::load(&checkpoint, backend.as_ref(), LoadOptions { quantize, float_vocabulary, progress: None })?;
+    let model = tallow_model::load(
+        &checkpoint,
+        backend.as_ref(),
+        LoadOptions { quantize, float_vocabulary, ..Default::default() },
+    )?;
 
     let mut results = HashMap::new();
     for (index, prompt) in tallow_model::read_json::<Vec<Vec<u32>>>(&prompts)?.iter().enumerate() {

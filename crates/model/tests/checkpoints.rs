@@ -19,7 +19,7 @@ fn divergence(folder: &Path, device: Device, quantize: Option<Bits>) -> f32 {
     let expected = load(folder.join("expected.safetensors"), &candle_core::Device::Cpu).unwrap();
     let tokens: Vec<u32> = expected["tokens"].to_vec1::<i64>().unwrap().iter().map(|&id| id as u32).collect();
     let backend = device.open(2).unwrap();
-    let options = LoadOptions { quantize, float_vocabulary: matches!(device, Device::Reference), progress: None };
+    let options = LoadOptions { quantize, float_vocabulary: matches!(device, Device::Reference), ..Default::default() };
     let model = tallow_model::load(folder, backend.as_ref(), options)
         .unwrap_or_else(|error| panic!("{}: {error}", folder.display()));
     let mut state = State::new(backend.as_ref(), &model.layer_states(), Capacity::of_each(8)).unwrap();

@@ -1,19 +1,18 @@
 //! Temperature, then `top_k`, `top_p` and `min_p`, as transformers applies them. Tokens that tie stay or go together.
 
-use rand::{Rng, RngExt};
-
-use crate::{Settings, row};
+use crate::{Noise, Settings, row};
 
 /// Below this, a temperature only risks overflow.
 pub const GREEDY_BELOW: f32 = 1e-5;
-/// Tokens whose weights are summed at once while looking for the one drawn.
-const STRIDE: usize = 256;
+/// Tokens that are ruled out of the race at once, in a loop that the compiler vectorizes.
+const STRIDE: usize = 64;
 
 /// `None` if every score is minus infinity.
-pub fn draw(scores: &mut [f32], settings: &Settings, noise: &mut impl Rng) -> Option<usize> {
+pub fn draw(scores: &mut [f32], settings: &Settings, noise: Noise) -> Option<usize> {
     let peak = Some(row::max(scores)).filter(|peak| peak.is_finite())?;
+    let likeliest = scores.iter().position(|&score| score == peak)?;
     if settings.temperature < GREEDY_BELOW {
-        return scores.iter().position(|&score| score == peak);
+        return Some(likeliest);
     }
     row::exponentiate(scores, peak, settings.temperature);
     let weights = &*scores;
@@ -25,9 +24,9 @@ pub fn draw(scores: &mut [f32], settings: &Settings, noise: &mut impl Rng) -> Op
     let mut floor = floor.max(settings.min_p.min(1.0).next_down());
 
     // A token is in the nucleus if those heavier than it don't fill it. One that isn't rules out all lighter ones
-    // too, so drawing again among the heavier is exact, and halves the candidates' mass on average.
+    // too, so a race among the heavier has the nucleus's winner too, and halves the candidates' mass on average.
     loop {
-        let token = pick(weights, floor, noise.random());
+        let token = race(weights, floor, likeliest, noise);
         if settings.top_p >= 1.0 || weights[token] >= 1.0 || row::mass_above(weights, weights[token]) < nucleus {
             return Some(token);
         }
@@ -35,23 +34,19 @@ pub fn draw(scores: &mut [f32], settings: &Settings, noise: &mut impl Rng) -> Op
     }
 }
 
-/// The token at `quantile` of the mass above `floor`.
-fn pick(weights: &[f32], floor: f32, quantile: f64) -> usize {
-    let masses: Vec<_> = weights.chunks(STRIDE).map(|stride| row::mass_above(stride, floor)).collect();
-    let mut remaining = quantile * masses.iter().copied().map(f64::from).sum::<f64>();
-    let start = STRIDE * walk(&masses, 0.0, &mut remaining);
-    start + walk(&weights[start..weights.len().min(start + STRIDE)], floor, &mut remaining)
-}
-
-/// Spends `remaining` on the weights above `floor`, and stops at the one that it can't pay for, or at the last.
-fn walk(weights: &[f32], floor: f32, remaining: &mut f64) -> usize {
-    let mut reached = 0;
-    for (index, &weight) in weights.iter().enumerate().filter(|&(_, &weight)| weight > floor) {
-        reached = index;
-        if *remaining < f64::from(weight) {
-            break;
+/// The first to finish among the tokens above `floor`, where a token takes its wait over its weight.
+fn race(weights: &[f32], floor: f32, likeliest: usize, noise: Noise) -> usize {
+    let (mut winner, mut best_time) = (likeliest, noise.wait(likeliest as u32));
+    for (stride, first) in weights.chunks(STRIDE).zip((0u32..).step_by(STRIDE)) {
+        let may_win = |token, weight: f32, time: f32| (weight > floor) & (noise.quantile(token) < weight * time);
+        let entries = || stride.iter().enumerate().map(|(at, &weight)| (first + at as u32, weight));
+        if entries().fold(false, |any, (token, weight)| any | may_win(token, weight, best_time)) {
+            for (token, weight) in entries() {
+                if may_win(token, weight, best_time) && noise.wait(token) < weight * best_time {
+                    (winner, best_time) = (token as usize, noise.wait(token) / weight);
+                }
+            }
         }
-        *remaining -= f64::from(weight);
     }
-    reached
+    winner
 }

@@ -1,20 +1,22 @@
 //! Chooses each next token from a row of logits, without ever sorting the vocabulary.
 //!
 //! The noise for a token depends on the seed and the token's position alone, so a sequence gets the same tokens
-//! however it is batched, cached or preempted.
+//! however it is batched, cached, preempted or drafted for.
 
 mod constraint;
 mod draw;
+mod guess;
 mod logprobs;
+mod noise;
 mod request;
 mod row;
 
 use std::collections::HashMap;
 
 pub use constraint::{Constraint, Guidance, Mask};
+pub use guess::Guess;
 pub use logprobs::Logprobs;
-use rand::SeedableRng;
-use rand_chacha::ChaCha8Rng;
+pub use noise::Noise;
 pub use request::Request;
 
 #[derive(Clone, Debug)]
@@ -79,11 +81,13 @@ impl Sampler {
         if logits.is_empty() || !row::all_finite(logits) {
             return Err(Error::NotFinite);
         }
-        let mut scores = logits.to_vec();
-        self.adjust(&mut scores);
-        mask.inspect(|mask| mask.apply(&mut scores));
-        let token = draw::draw(&mut scores, &self.settings, &mut self.noise()).ok_or(Error::NothingAllowed)?;
-        Ok(self.impose(token as u32, Some(logits)))
+        let token = draw::draw(&mut self.scores(logits, mask), &self.settings, self.noise(0));
+        Ok(self.impose(token.ok_or(Error::NothingAllowed)? as u32, Some(logits)))
+    }
+
+    /// The token that is likeliest to be sampled `ahead` tokens from now, going by another model's `logits`.
+    pub fn guess(&self, logits: &[f32], mask: Option<&Mask>, ahead: usize) -> Option<Guess> {
+        guess::guess(&self.scores(logits, mask), &self.settings, self.noise(ahead))
     }
 
     /// Whether even a token that is imposed needs its logits, for its log probability.
@@ -101,13 +105,11 @@ impl Sampler {
     /// Leaves the work of [`Self::sample`], or of [`Self::impose`], to the device that has the logits.
     /// Its token is then to be imposed.
     pub fn request(&self, imposed: Option<u32>, mask: Option<&Mask>) -> Request {
-        Request::new(&self.settings, self.changes(), self.noise(), imposed, mask.cloned())
+        Request::new(&self.settings, self.changes(), self.noise(0), imposed, mask.cloned())
     }
 
-    fn noise(&self) -> ChaCha8Rng {
-        let mut noise = ChaCha8Rng::seed_from_u64(self.settings.seed);
-        noise.set_stream(self.position);
-        noise
+    fn noise(&self, ahead: usize) -> Noise {
+        Noise::new(self.settings.seed, self.position + ahead as u64)
     }
 
     /// What the bias and the penalties add to tokens' logits.
@@ -119,11 +121,14 @@ impl Sampler {
         logit_bias.iter().copied().chain(penalized.into_iter().flatten().map(penalty))
     }
 
-    fn adjust(&self, scores: &mut [f32]) {
+    fn scores(&self, logits: &[f32], mask: Option<&Mask>) -> Vec<f32> {
+        let mut scores = logits.to_vec();
         for (token, change) in self.changes() {
             if let Some(score) = scores.get_mut(token as usize) {
                 *score += change;
             }
         }
+        mask.inspect(|mask| mask.apply(&mut scores));
+        scores
     }
 }

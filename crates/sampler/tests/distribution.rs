@@ -95,3 +95,16 @@ fn a_mask_outranks_bias_and_filters() {
     assert_eq!(drawn, [33, 34].into());
     assert_eq!(sampler.sample(&logits, Some(&Mask::all_but(0..100, 100))), Err(Error::NothingAllowed));
 }
+
+/// Drawn apart, the two would agree one time in four. No coupling can do better than their overlap, which is 0.9.
+#[test]
+fn a_guess_from_like_logits_is_mostly_right() {
+    let blurred: Vec<_> = logits().iter().enumerate().map(|(token, logit)| logit + (token % 3) as f32 * 0.3).collect();
+    let mut sampler = Sampler::new(Settings { top_p: 0.95, ..Settings::default() });
+    let mut is_right = || {
+        let guesses = [0, 1].map(|ahead| sampler.guess(&blurred, None, ahead).unwrap().token);
+        guesses.map(|guess| guess == sampler.sample(&logits(), None).unwrap().token)
+    };
+    let right = (0..1000).flat_map(|_| is_right()).filter(|&right| right).count();
+    assert!((1500..1900).contains(&right), "{right} of 2000");
+}

@@ -7,14 +7,25 @@ pub type PageId = u32;
 pub struct SequenceId(pub(crate) u64);
 
 /// One step. A chunk may read pages that another chunk of the same step fills, or a slot that an earlier one leaves.
-/// A sequence may have several chunks, which follow one another.
+/// A sequence may have several chunks, in the order of their positions.
 #[derive(Debug, Default)]
 pub struct Plan {
     pub chunks: Vec<Chunk>,
 }
 
+impl Plan {
+    pub fn tokens(&self) -> usize {
+        self.chunks.iter().map(|chunk| chunk.tokens.len()).sum()
+    }
+
+    /// The sequences that choose a token, in the order of their logits.
+    pub fn sampling(&self) -> impl Iterator<Item = SequenceId> {
+        self.chunks.iter().filter(|chunk| chunk.samples).map(|chunk| chunk.sequence)
+    }
+}
+
 /// Consecutive tokens of one sequence.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Chunk {
     pub sequence: SequenceId,
     /// The position of the first token.
@@ -31,6 +42,15 @@ pub struct Chunk {
     pub slot_after: PageId,
     /// Whether the chunk reaches the last known token, so that the next one can be chosen.
     pub samples: bool,
+    /// How many of the tokens, at the end, are a draft. The logits of each are wanted too.
+    pub drafted: usize,
+}
+
+impl Chunk {
+    /// How many of its last tokens give logits.
+    pub fn logits(&self) -> usize {
+        usize::from(self.samples) + self.drafted
+    }
 }
 
 /// What became of a sequence whose chunk sampled.
@@ -56,5 +76,6 @@ pub enum Readiness {
 pub struct Progress {
     /// Tokens that have been computed or found in the cache. Those computed again after a preemption count once.
     pub reached: usize,
+    /// Those of the prompt that were found.
     pub cached: usize,
 }

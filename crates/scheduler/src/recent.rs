@@ -84,11 +84,7 @@ impl Recent {
 
     /// Finds the window pages and the slot for `chunk`.
     pub fn place(&mut self, chunk: &mut Chunk, pools: &mut Pools) {
-        let (page_tokens, end) = (self.limits.page_tokens, chunk.start + chunk.tokens.len());
-        if self.limits.window.is_some() {
-            self.window.resize_with(end.div_ceil(page_tokens) - self.skipped, || pools.windows.take_promised());
-            (chunk.skipped_window_pages, chunk.window_pages) = (self.skipped, self.window.clone().into());
-        }
+        self.place_window(chunk, pools);
         if self.limits.slots > 0 {
             let before = self.slot;
             // Chunks take effect in order, so a later one may have the snapshot's slot. So may this one, if it must.
@@ -96,6 +92,28 @@ impl Recent {
             let after = *self.slot.get_or_insert_with(|| pools.slots.take_promised());
             (chunk.slot_before, chunk.slot_after) = (before.unwrap_or(after), after);
         }
+    }
+
+    pub fn place_window(&mut self, chunk: &mut Chunk, pools: &mut Pools) {
+        if self.limits.window.is_some() {
+            let pages = (chunk.start + chunk.tokens.len()).div_ceil(self.limits.page_tokens);
+            self.window.resize_with(pages - self.skipped, || pools.windows.take_promised());
+            (chunk.skipped_window_pages, chunk.window_pages) = (self.skipped, self.window.clone().into());
+        }
+    }
+
+    /// Gives back the window pages that a draft took past `end`.
+    pub fn end_window_at(&mut self, end: usize, pools: &mut Pools) {
+        if self.limits.window.is_some() {
+            pools.windows.release(self.window.drain(end.div_ceil(self.limits.page_tokens) - self.skipped..));
+        }
+    }
+
+    /// The longest draft from position `start` on. One in a slot stops at the next boundary, for its snapshot.
+    pub fn room_for_draft(&self, start: usize, pools: &Pools) -> usize {
+        let (size, pages) = (self.limits.page_tokens, self.skipped + self.window.len() + pools.windows.available());
+        let in_window = self.limits.window.map_or(usize::MAX, |_| pages * size - start);
+        in_window.min(self.slot.map_or(usize::MAX, |_| pools.slots.available().min(1) * (size - start % size)))
     }
 
     /// Publishes the window pages that a chunk has `filled`, and its slot if it `end`s with the last of them.

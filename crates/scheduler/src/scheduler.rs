@@ -16,11 +16,12 @@ pub struct Scheduler {
     pub(crate) pools: Pools,
     pub(crate) sequences: BTreeMap<SequenceId, Sequence>,
     arrivals: u64,
+    prompt_tokens: usize,
 }
 
 impl Scheduler {
     pub fn new(limits: Limits) -> Self {
-        Self { limits, pools: Pools::new(limits), sequences: BTreeMap::new(), arrivals: 0 }
+        Self { limits, pools: Pools::new(limits), sequences: BTreeMap::new(), arrivals: 0, prompt_tokens: usize::MAX }
     }
 
     pub fn add(&mut self, scope: CacheScope, prompt: Vec<u32>) -> Result<SequenceId, DoesNotFit> {
@@ -51,12 +52,38 @@ impl Scheduler {
 
     /// Plans the next step. It is empty only if no sequence is ready, or those that are wait for one that soon will be.
     pub fn schedule(&mut self) -> Plan {
-        if self.limits.window.is_some() {
-            self.sequences.values_mut().for_each(|sequence| sequence.slide(&mut self.pools));
+        for sequence in self.sequences.values_mut() {
+            // The last known token is computed afresh, for its logits.
+            sequence.settle_draft(1, &mut self.pools);
+            sequence.slide(&mut self.pools);
         }
         self.deal_places();
         let members = self.sequences.iter_mut().filter(|(_, sequence)| sequence.admitted && sequence.is_ready());
-        sharing::plan(members.map(|(&id, sequence)| (id, sequence)), self.limits.step_tokens, &mut self.pools)
+        let members = members.map(|(&id, sequence)| (id, sequence));
+        sharing::plan(members, self.limits.step_tokens, self.prompt_tokens, &mut self.pools)
+    }
+
+    /// From now on, a step has at most this many tokens besides its decodes.
+    pub fn limit_prompt_tokens(&mut self, tokens: usize) {
+        self.prompt_tokens = tokens.max(1);
+    }
+
+    /// Adds to the plan just made a guess at the next tokens of a sequence that samples in it, as far as there is
+    /// room. What turns out right, as tokens are committed or added, is not computed again.
+    pub fn draft(&mut self, plan: &mut Plan, id: SequenceId, tokens: &[u32]) {
+        let room = self.limits.step_tokens - plan.tokens();
+        let last = plan.chunks.iter_mut().find(|chunk| chunk.sequence == id && chunk.samples);
+        if let Some((last, sequence)) = last.zip(self.sequences.get_mut(&id)) {
+            // A chunk of its own goes last, as its slot may be a snapshot that another chunk reads.
+            let own = sequence.draft(&tokens[..tokens.len().min(room)], last, &mut self.pools);
+            plan.chunks.extend(own);
+        }
+    }
+
+    /// How many tokens a sequence has gained since it sampled, if its draft had them all. The step's logits for the
+    /// last of those are then the ones to go on from.
+    pub fn foretold(&self, id: SequenceId) -> Option<usize> {
+        self.sequences.get(&id)?.foretold()
     }
 
     /// Takes the result of every chunk that sampled. A sequence must finish before it outgrows the pool.
@@ -79,7 +106,7 @@ impl Scheduler {
         self.sequences.entry(id).and_modify(|sequence| sequence.resolve(token, &mut self.pools));
     }
 
-    /// Adds tokens that are known without sampling, between steps. They must leave the sequence within the pool.
+    /// Adds tokens that are known without sampling, once the step has run. They must leave the sequence within the pool.
     pub fn extend(&mut self, id: SequenceId, tokens: &[u32]) {
         self.sequences.entry(id).and_modify(|sequence| tokens.iter().for_each(|&token| sequence.push(token)));
     }
@@ -95,6 +122,6 @@ impl Scheduler {
         let all = || self.sequences.values();
         self.pools.pages.audit(all().flat_map(|sequence| sequence.pages.iter().copied()))?;
         self.pools.windows.audit(all().flat_map(|sequence| sequence.recent.window.iter().copied()))?;
-        self.pools.slots.audit(all().flat_map(|sequence| sequence.recent.slot))
+        self.pools.slots.audit(all().flat_map(|sequence| [sequence.recent.slot, sequence.draft.slot]).flatten())
     }
 }

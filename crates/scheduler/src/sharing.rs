@@ -7,7 +7,12 @@ use crate::{Plan, SequenceId};
 pub type Member<'a> = (SequenceId, &'a mut Sequence);
 
 /// `members` come in order of arrival. Each is advanced once at most, as catching up gives back its unfinished page.
-pub fn plan<'a>(members: impl Iterator<Item = Member<'a>>, mut budget: usize, pools: &mut Pools) -> Plan {
+pub fn plan<'a>(
+    members: impl Iterator<Item = Member<'a>>,
+    mut budget: usize,
+    prompt_budget: usize,
+    pools: &mut Pools,
+) -> Plan {
     let (mut plan, mut accounts) = (Plan::default(), Vec::<Vec<Member>>::new());
     for (id, sequence) in members {
         sequence.catch_up(pools);
@@ -20,6 +25,7 @@ pub fn plan<'a>(members: impl Iterator<Item = Member<'a>>, mut budget: usize, po
             accounts.push(vec![(id, sequence)]);
         }
     }
+    budget = budget.min(prompt_budget);
     // The least needy go first, so that what they leave goes to the others.
     accounts.sort_by_cached_key(|account| account.iter().map(|(_, sequence)| sequence.gap()).sum::<usize>());
     for (left, account) in (1..=accounts.len()).rev().zip(accounts) {

@@ -33,6 +33,8 @@ struct Request {
     prompt_len: usize,
     /// The prompt and what has been generated.
     tokens: Vec<u32>,
+    /// What the step under way computes after those.
+    draft: Vec<u32>,
     final_len: usize,
     stalled_until: usize,
     /// The prompt positions that were computed for this request.
@@ -41,8 +43,8 @@ struct Request {
 
 impl Request {
     fn new(account: u8, prompt: Vec<u32>, final_len: usize) -> Self {
-        let prompt_len = prompt.len();
-        Self { account, prompt_len, tokens: prompt, final_len, stalled_until: 0, computed: vec![false; prompt_len] }
+        let (prompt_len, computed) = (prompt.len(), vec![false; prompt.len()]);
+        Self { account, prompt_len, tokens: prompt, draft: Vec::new(), final_len, stalled_until: 0, computed }
     }
 
     fn solo_run(&self) -> Vec<u32> {
@@ -79,16 +81,33 @@ struct World {
     tokens_computed: usize,
     recomputed: usize,
     cached: usize,
+    /// Tokens that were chosen from a draft's rows.
+    foretold: usize,
     /// Whether the scheduler learns a step's tokens only once it has planned the next.
     runs_ahead: bool,
     pending: BTreeMap<SequenceId, u32>,
+    /// The length of the drafts, all of them right, that [`Self::step`] adds.
+    draft_tokens: Option<usize>,
 }
 
 impl World {
     fn new(limits: Limits) -> Self {
         let (scheduler, memory) = (Scheduler::new(limits), Memory::new(limits));
-        let (requests, pending, runs_ahead) = Default::default();
-        Self { limits, scheduler, memory, requests, tokens_computed: 0, recomputed: 0, cached: 0, runs_ahead, pending }
+        let (requests, pending, runs_ahead, draft_tokens, [tokens_computed, recomputed, cached, foretold]) =
+            Default::default();
+        Self {
+            limits,
+            scheduler,
+            memory,
+            requests,
+            tokens_computed,
+            recomputed,
+            cached,
+            foretold,
+            runs_ahead,
+            pending,
+            draft_tokens,
+        }
     }
 
     fn add(&mut self, request: Request) -> SequenceId {
@@ -111,7 +130,7 @@ impl World {
     /// The entry of the token at `position`.
     fn entry(&self, chunk: &Chunk, position: usize) -> Option<u64> {
         let request = &self.requests[&chunk.sequence];
-        Some(entry(request.account, &request.tokens[..=position]))
+        Some(entry(request.account, &[&request.tokens[..], &request.draft].concat()[..=position]))
     }
 
     /// Takes the chunks through a recurrent layer one by one, and through a sliding layer all at once.
@@ -145,40 +164,38 @@ impl World {
 
     /// Stores the whole step and then reads it, as attention does.
     fn run(&mut self, plan: &Plan) {
-        assert!(plan.chunks.iter().map(|chunk| chunk.tokens.len()).sum::<usize>() <= self.limits.step_tokens);
+        assert!(plan.tokens() <= self.limits.step_tokens);
         let late = self.resolve();
         self.run_recent_layers(plan);
         for chunk in &plan.chunks {
             for (position, &token) in (chunk.start..).zip(&chunk.tokens) {
-                let place = self.place(chunk, position);
+                let (place, entry) = (self.place(chunk, position), self.entry(chunk, position));
                 let request = self.requests.get_mut(&chunk.sequence).expect("an ended sequence was scheduled");
                 let is_late = late.contains_key(&chunk.sequence) && position + 1 == request.tokens.len();
-                assert_eq!(token, if is_late { STAND_IN } else { request.tokens[position] });
-                self.memory.pages[place] =
-                    Some((request.account, entry(request.account, &request.tokens[..=position])));
+                let expected = request.tokens.iter().chain(&request.draft).nth(position);
+                assert_eq!(Some(&token), if is_late { Some(&STAND_IN) } else { expected });
+                self.memory.pages[place] = Some(request.account).zip(entry);
                 self.tokens_computed += 1;
                 if let Some(computed) = request.computed.get_mut(position) {
                     self.recomputed += usize::from(std::mem::replace(computed, true));
                 }
             }
         }
-        let results: Vec<_> =
-            plan.chunks.iter().filter_map(|chunk| Some((chunk.sequence, self.read(chunk)?))).collect();
-        self.scheduler.commit(results);
+        self.scheduler.audit().expect("pages are not conserved");
+        let seen: BTreeMap<_, _> = plan.chunks.iter().map(|chunk| (chunk.sequence, self.read(chunk))).collect();
+        plan.sampling().for_each(|id| self.choose_tokens(id, &seen[&id]));
         self.scheduler.audit().expect("pages are not conserved");
     }
 
-    fn read(&mut self, chunk: &Chunk) -> Option<Next> {
-        let end = chunk.start + chunk.tokens.len();
-        let seen: Vec<_> =
-            (0..end).map(|at| self.memory.pages[self.place(chunk, at)].expect("an unwritten page")).collect();
-        let request = self.requests.get_mut(&chunk.sequence).unwrap();
-        assert!(seen.iter().all(|&(account, _)| account == request.account), "read another account's page");
-        assert_eq!(chunk.samples, end == request.tokens.len());
-        if !chunk.samples {
-            return None;
-        }
-        if end == request.prompt_len {
+    /// The entries from position zero to the chunk's end.
+    fn read(&mut self, chunk: &Chunk) -> Vec<u64> {
+        let (end, request) = (chunk.start + chunk.tokens.len(), &self.requests[&chunk.sequence]);
+        let seen = (0..end).map(|at| self.memory.pages[self.place(chunk, at)].expect("an unwritten page"));
+        let (accounts, entries): (Vec<_>, _) = seen.unzip();
+        assert!(accounts.iter().all(|&account| account == request.account), "read another account's page");
+        assert_eq!(chunk.samples, (chunk.start + 1..=end).contains(&request.tokens.len()));
+        assert_eq!(chunk.drafted, end.saturating_sub(request.tokens.len()));
+        if chunk.samples && request.tokens.len() == request.prompt_len {
             let (cached, skipped) = (
                 self.scheduler.progress(chunk.sequence).cached,
                 request.computed.iter().filter(|&&done| !done).count(),
@@ -187,19 +204,46 @@ impl World {
             assert!((skipped..request.prompt_len).contains(&cached), "{cached} reported as cached, {skipped} skipped");
             self.cached += cached;
         }
-        let token = next_token(&seen.iter().map(|&(_, entry)| entry).collect::<Vec<_>>());
-        request.tokens.push(token);
-        if request.tokens.len() < request.final_len {
-            self.pending.extend(self.runs_ahead.then_some((chunk.sequence, token)));
-            return Some(if self.runs_ahead { Next::Pending(STAND_IN) } else { Next::Token(token) });
+        entries
+    }
+
+    /// Takes a token, and more for as long as the draft holds. Now and then it stops early, as for a late mask.
+    fn choose_tokens(&mut self, id: SequenceId, seen: &[u64]) {
+        let request = self.requests.get_mut(&id).unwrap();
+        request.draft.clear();
+        loop {
+            let token = next_token(&seen[..request.tokens.len()]);
+            request.tokens.push(token);
+            if request.tokens.len() == request.final_len {
+                assert_eq!(request.tokens, request.solo_run(), "the output differs from a solo run");
+                self.requests.remove(&id);
+                return self.scheduler.commit([(id, Next::Finished)]);
+            }
+            self.pending.extend(self.runs_ahead.then_some((id, token)));
+            self.scheduler.commit([(id, if self.runs_ahead { Next::Pending(STAND_IN) } else { Next::Token(token) })]);
+            let is_late = self.draft_tokens.is_none() && hash(&request.tokens).is_multiple_of(10);
+            if self.scheduler.foretold(id).is_none() || is_late {
+                return;
+            }
+            self.foretold += 1;
         }
-        assert_eq!(request.tokens, request.solo_run(), "the output differs from a solo run");
-        self.requests.remove(&chunk.sequence);
-        Some(Next::Finished)
+    }
+
+    /// Offers each sequence that samples the next tokens of its solo run, as `spoil` leaves them.
+    fn draft(&mut self, plan: &mut Plan, mut spoil: impl FnMut(&mut Vec<u32>)) {
+        for id in Vec::from_iter(plan.sampling()) {
+            let request = self.requests.get_mut(&id).unwrap();
+            request.draft = request.solo_run().split_off(request.tokens.len());
+            spoil(&mut request.draft);
+            self.scheduler.draft(plan, id, &request.draft);
+        }
     }
 
     fn step(&mut self) {
-        let plan = self.scheduler.schedule();
+        let mut plan = self.scheduler.schedule();
+        if let Some(len) = self.draft_tokens {
+            self.draft(&mut plan, |draft| draft.truncate(len));
+        }
         self.run(&plan);
     }
 
@@ -254,7 +298,14 @@ fn simulate(seed: u64) -> World {
             aborted.then(|| world.scheduler.remove(id)).is_none()
         });
 
-        let plan = world.scheduler.schedule();
+        world.scheduler.limit_prompt_tokens(if seed.is_multiple_of(5) { rng.random_range(8..16) } else { usize::MAX });
+        let mut plan = world.scheduler.schedule();
+        if seed.is_multiple_of(4) {
+            world.draft(&mut plan, |draft| {
+                draft.truncate(rng.random_range(0..10));
+                draft.iter_mut().for_each(|token| *token ^= u32::from(rng.random_bool(0.2)));
+            });
+        }
         let is_ready = |request: &Request| now >= request.stalled_until;
         assert!(plan.chunks.iter().all(|chunk| is_ready(&world.requests[&chunk.sequence])), "a slow reader was run");
         assert_eq!(plan.chunks.is_empty(), !world.requests.values().any(is_ready), "a ready request waits on nothing");
@@ -280,12 +331,15 @@ fn simulate(seed: u64) -> World {
 
 #[test]
 fn any_traffic_gives_the_results_of_solo_runs() {
-    let (mut cached, mut recomputed) = (0, 0);
+    let mut totals = [0; 3];
     for seed in 0..SEEDS {
         let world = std::panic::catch_unwind(|| simulate(seed)).unwrap_or_else(|_| panic!("with seed {seed}"));
-        (cached, recomputed) = (cached + world.cached, recomputed + world.recomputed);
+        totals
+            .iter_mut()
+            .zip([world.cached, world.recomputed, world.foretold])
+            .for_each(|(total, more)| *total += more);
     }
-    assert!(cached > SEEDS as usize && recomputed > SEEDS as usize, "the traffic never hit the cache or preempted");
+    assert!(totals.iter().all(|&total| total > SEEDS as usize), "too few hits, preemptions or drafts: {totals:?}");
 }
 
 const ROOMY: Limits = Limits::paged(400, 16, 100, 32);
@@ -322,16 +376,27 @@ fn ask(world: &mut World, prompt: Vec<u32>, answer_len: usize) -> (Vec<u32>, usi
 
 #[test]
 fn a_second_turn_resumes_at_the_end_of_the_answer_or_of_the_prompt() {
-    for (limits, runs_ahead) in
-        [SLIDING, RECURRENT, BOTH].into_iter().flat_map(|limits| [(limits, false), (limits, true)])
+    let ways = [(false, None), (true, None), (false, Some(7))];
+    for (limits, (runs_ahead, draft_tokens)) in
+        [SLIDING, RECURRENT, BOTH].into_iter().flat_map(|limits| ways.map(|way| (limits, way)))
     {
-        let mut world = World { runs_ahead, ..World::new(limits) };
+        let mut world = World { runs_ahead, draft_tokens, ..World::new(limits) };
         let (first, _) = ask(&mut world, prompt(300, 0), 200);
         // Far more passes through the windows and slots than they can hold.
         ask(&mut world, (5000..8000).collect(), 600);
         assert_eq!(ask(&mut world, [&first[..], &[7; 30]].concat(), 1).1, 496, "{limits:?}");
         // The answer comes back without its reasoning, and the prompt without its last tokens.
         assert_eq!(ask(&mut world, [&first[..302], &[7; 30]].concat(), 1).1, 288, "{limits:?}");
+    }
+}
+
+#[test]
+fn a_right_draft_is_computed_once_and_saves_its_steps() {
+    for limits in [ROOMY, SLIDING, RECURRENT, BOTH] {
+        let mut world = World { draft_tokens: Some(3), ..World::new(limits) };
+        world.add(Request::new(0, prompt(24, 0), 29 + 80));
+        let steps = std::iter::from_fn(|| (!world.requests.is_empty()).then(|| world.step())).count();
+        assert_eq!((steps, world.tokens_computed), (80 / 4, 29 + 79), "{limits:?}");
     }
 }
 

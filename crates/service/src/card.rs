@@ -1,6 +1,7 @@
 //! Model cards: the name that a model is served under, and its settings.
 
 use std::num::NonZeroUsize;
+use std::path::PathBuf;
 
 use serde::{Deserialize, Deserializer};
 use tallow_chat::{Effort, Sampling};
@@ -33,6 +34,13 @@ pub struct Card {
     pub quantize: Option<Bits>,
     #[serde(default)]
     pub float_vocabulary: bool,
+    /// Where weights that are quantized at load are kept. It is the server's to set.
+    #[serde(skip)]
+    pub cache: Option<PathBuf>,
+    /// The source of a small model with the same tokenizer, which guesses this one's tokens.
+    pub draft: Option<String>,
+    /// A length for every draft, in place of the one that is measured to pay. Zero turns speculation off.
+    pub draft_tokens: Option<usize>,
     pub default_max_tokens: Option<NonZeroUsize>,
     /// How the model writes calls, where its template doesn't show that.
     pub dialect: Option<String>,
@@ -66,18 +74,23 @@ impl Card {
     }
 
     fn check(&self) -> Result<(), String> {
-        let has_weights =
-            !self.source.is_empty() || self.quantize.is_some() || self.float_vocabulary || self.dialect.is_some();
+        let has_weights = !self.source.is_empty()
+            || self.quantize.is_some()
+            || self.float_vocabulary
+            || self.dialect.is_some()
+            || self.draft.is_some()
+            || self.draft_tokens.is_some();
         let rules = [
             (self.names().any(|name| name.trim().is_empty()), "its id and aliases may not be empty"),
             (
                 self.is_profile() && has_weights,
-                "a profile takes its source, quantize, float_vocabulary and dialect from its base",
+                "a profile takes its source, quantize, float_vocabulary, dialect and drafts from its base",
             ),
             (
                 !self.is_profile() && self.instructions.is_some(),
                 "instructions are for a profile, which has a base and no source",
             ),
+            (self.draft_tokens > Some(tallow_engine::LONGEST_DRAFT), "draft_tokens may be at most 32"),
             (self.metering == Metering::PerCall && self.price.is_some(), "a model metered per call has no price"),
         ];
         match rules.into_iter().find(|&(is_broken, _)| is_broken) {
@@ -98,8 +111,13 @@ impl Card {
         Sampling { temperature: self.temperature, top_p: self.top_p, ..Sampling::default() }
     }
 
-    pub fn load_options(&self) -> LoadOptions<'static> {
-        LoadOptions { quantize: self.quantize, float_vocabulary: self.float_vocabulary, progress: None }
+    pub fn load_options(&self) -> LoadOptions<'_> {
+        LoadOptions {
+            quantize: self.quantize,
+            float_vocabulary: self.float_vocabulary,
+            cache: self.cache.as_deref(),
+            progress: None,
+        }
     }
 
     pub fn names(&self) -> impl Iterator<Item = &str> {

@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use tallow_chat::{ChatFormat, Sampling};
-use tallow_engine::Engine;
-use tallow_kernels::Backend;
+use tallow_engine::{Engine, Speculation};
+use tallow_kernels::{Backend, Bits};
 use tallow_model::{Footprint, LoadOptions, Model};
 
 use crate::{Card, TextSide};
@@ -21,6 +21,7 @@ pub enum LoadError {
 /// A model in memory, waiting for its share of the KV budget.
 pub struct Loaded {
     model: Box<dyn Model>,
+    draft: Option<Box<dyn Model>>,
     backend: Arc<dyn Backend>,
     card: Card,
     text: TextSide,
@@ -58,6 +59,19 @@ impl Loaded {
         Self::around(checkpoint.load()?, card, text, backend)
     }
 
+    /// Adds the draft model in `folder`.
+    pub fn with_draft(self, folder: &Path) -> Result<Self, LoadError> {
+        let (ours, theirs) =
+            (&self.text.format.vocabulary, TextSide::read(&Card::default(), folder)?.format.vocabulary);
+        let mut tokens = 0..ours.plain_size().min(theirs.plain_size()) as u32;
+        if let Some(token) = tokens.find(|&token| ours.spelling(token) != theirs.spelling(token)) {
+            let problem = format!("a draft model needs the tokenizer of {}, and token {token} differs", self.card.id);
+            return Err(LoadError::Settings { path: folder.into(), problem });
+        }
+        let options = LoadOptions { quantize: Some(Bits::Four), float_vocabulary: false, ..self.card.load_options() };
+        Ok(Self { draft: Some(tallow_model::load(folder, self.backend.as_ref(), options)?), ..self })
+    }
+
     /// For a model that is already in memory.
     pub fn around(
         model: Box<dyn Model>,
@@ -70,7 +84,7 @@ impl Loaded {
             let problem = format!("tokenizer.json has {needed} tokens, and the model only {rows}");
             return Err(LoadError::Settings { path: card.source.into(), problem });
         }
-        Ok(Self { model, backend, card, text })
+        Ok(Self { model, draft: None, backend, card, text })
     }
 
     pub fn footprint(&self) -> Footprint {
@@ -79,13 +93,15 @@ impl Loaded {
 
     /// See [`tallow_engine::rehearse`].
     pub fn rehearse(&self) -> Result<(), tallow_engine::Error> {
-        tallow_engine::rehearse(self.model.as_ref(), self.backend.as_ref())
+        let mut models = self.draft.iter().chain([&self.model]);
+        models.try_for_each(|model| tallow_engine::rehearse(model.as_ref(), self.backend.as_ref()))
     }
 
     pub fn serve(self, cache_tokens: usize) -> Result<ServedModel, tallow_engine::Error> {
-        let Self { model, backend, card, text: TextSide { format, sampling } } = self;
+        let Self { model, draft, backend, card, text: TextSide { format, sampling } } = self;
         let created = std::time::UNIX_EPOCH.elapsed().map_or(0, |elapsed| elapsed.as_secs() as i64);
-        let engine = Engine::start(model, backend.as_ref(), cache_tokens)?;
+        let speculation = Speculation { model: draft, tokens: card.draft_tokens };
+        let engine = Engine::start_with(model, backend.as_ref(), cache_tokens, speculation)?;
         Ok(ServedModel { card, created, runner: Arc::new(Runner { format, sampling, engine }) })
     }
 }

@@ -7,7 +7,7 @@ use clap::{Arg, ArgAction, Command};
 use toml::{Table, Value};
 
 /// Relative to the file, where they name something beside it.
-const PATHS: [&str; 3] = ["data_dir", "tls_cert", "tls_key"];
+const PATHS: [&str; 4] = ["cache_dir", "data_dir", "tls_cert", "tls_key"];
 
 /// `command` has a global `--config`. The file may set its other global flags, and those of `serve`.
 pub fn apply(command: Command) -> Result<Command> {

@@ -1,12 +1,13 @@
 //! From names on the command line to running models.
 
 use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::{Context, Result, bail, ensure};
 use bytesize::ByteSize;
-use tallow_engine::CachePlan;
+use tallow_engine::{CachePlan, LONGEST_DRAFT};
 use tallow_kernels::{Backend, Bits, Device, PAGE_TOKENS};
 use tallow_service::{Card, Loaded, ServedModel};
 
@@ -31,6 +32,12 @@ pub struct Options {
     /// Quantize float checkpoints while loading them
     #[arg(long, value_name = "w8|w4|w3")]
     quantize: Option<Bits>,
+    /// Where those are kept for the next start [default: tallow in your cache folder]
+    #[arg(long, value_name = "FOLDER")]
+    cache_dir: Option<PathBuf>,
+    /// Tokens in each speculative draft; 0 turns speculation off [default: as many as are measured to pay]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(..=LONGEST_DRAFT as i64))]
+    draft_tokens: Option<u8>,
     /// Memory for the KV caches of all models, such as 4GiB [default: half of what is then free, or 90% on a GPU]
     #[arg(long, value_name = "SIZE")]
     kv_cache: Option<ByteSize>,
@@ -52,6 +59,7 @@ impl Options {
                 Source::Hub(repository) => (card.clone(), repository.fetch().await?),
                 Source::Base { .. } => continue,
             };
+            let draft = draft_folder(&card).await?;
             let (id, backend, start) = (card.id.clone(), Arc::clone(&backend), Instant::now());
             let progress = Progress::new(format!("Loading {id}"));
             let load = move || {
@@ -63,7 +71,8 @@ impl Options {
                     ByteSize(needed),
                     ByteSize(free)
                 );
-                Ok(Loaded::new(card, &folder, backend, &|done, total| progress.set(done, total))?)
+                let model = Loaded::new(card, &folder, backend, &|done, total| progress.set(done, total))?;
+                draft.iter().try_fold(model, |model, folder| model.with_draft(folder)).context("its draft model")
             };
             loaded.push(tokio::task::spawn_blocking(load).await?.with_context(|| format!("can't load {id}"))?);
             eprintln!("Loaded {id} in {:.1} s, on {device}", start.elapsed().as_secs_f32());
@@ -84,7 +93,12 @@ impl Options {
             names => (names, self.quantize),
         };
         let mut sources = source::resolve_all(names)?;
-        sources.iter_mut().for_each(|(card, _)| card.quantize = quantize.or(card.quantize));
+        let cache = self.cache_dir.clone().or_else(|| Some(dirs::cache_dir()?.join("tallow")));
+        for (card, _) in &mut sources {
+            card.quantize = quantize.or(card.quantize);
+            card.draft_tokens = self.draft_tokens.map(usize::from).or(card.draft_tokens);
+            card.cache = cache.as_ref().map(|cache| cache.join("quantized"));
+        }
         Ok(sources)
     }
 
@@ -108,6 +122,14 @@ impl Options {
         eprintln!("KV cache: {budget}, or {tokens} tokens for each model");
         Ok(models)
     }
+}
+
+/// A draft model changes no answer, so a model is served without one that can't be downloaded.
+async fn draft_folder(card: &Card) -> Result<Option<PathBuf>> {
+    let Some(draft) = card.draft.as_ref().filter(|_| card.draft_tokens != Some(0)) else { return Ok(None) };
+    let Source::Hub(repository) = source::weights(draft, Path::new(""))? else { return Ok(Some(draft.into())) };
+    let warn = |error: &anyhow::Error| tracing::warn!("{} goes without its draft model: {error:#}", card.id);
+    Ok(repository.fetch().await.inspect_err(warn).ok())
 }
 
 /// That of the device, where weights and caches go.

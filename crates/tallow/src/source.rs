@@ -97,18 +97,26 @@ fn from_card_file(path: &Path) -> Result<(Card, Source)> {
 }
 
 /// A relative path starts from `beside`.
-fn locate(card: Card, beside: &Path) -> Result<(Card, Source)> {
+fn locate(mut card: Card, beside: &Path) -> Result<(Card, Source)> {
     if let Some(name) = card.base.clone() {
         return Ok((card, Source::Base { path: path_from(beside, &name), name }));
     }
-    let folder = path_from(beside, &card.source);
-    let source = if folder.is_dir() {
-        Some(Source::Folder(folder.canonicalize()?))
-    } else {
-        Repository::parse(&card.source).map(Source::Hub)
-    };
-    let source = source.with_context(|| format!("the source `{}` is neither a folder nor a hub id", card.source))?;
-    Ok((card, source))
+    if let Some(draft) = &mut card.draft
+        && let Source::Folder(folder) = weights(draft, beside).context("its draft")?
+    {
+        *draft = folder.to_string_lossy().into();
+    }
+    weights(&card.source, beside).map(|source| (card, source))
+}
+
+pub fn weights(source: &str, beside: &Path) -> Result<Source> {
+    let folder = path_from(beside, source);
+    if !source.is_empty() && folder.is_dir() {
+        return Ok(Source::Folder(folder.canonicalize()?));
+    }
+    Repository::parse(source)
+        .map(Source::Hub)
+        .with_context(|| format!("the source `{source}` is neither a folder nor a hub id"))
 }
 
 fn catalog() -> Result<Vec<Card>> {

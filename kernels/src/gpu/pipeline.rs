@@ -68,8 +68,7 @@ impl Steps {
             top_k: request.top_k.filter(|&k| k < vocab_size).unwrap_or(0),
             top_p: request.top_p,
             min_p: request.min_p,
-            quantiles: gpu.stage_loose(request.quantiles)?,
-            quantile_count: Request::DRAWS,
+            keys: gpu.stage_loose_words(&request.noise.keys)?,
             wants_logprobs: request.logprobs.is_some(),
             top_logprobs: request.logprobs.unwrap_or(0).min(MOST_TOP_LOGPROBS).min(vocab_size),
         })

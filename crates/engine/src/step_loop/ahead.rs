@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use tallow_kernels::{Batch, LATE_TOKENS, Pipeline};
-use tallow_scheduler::{Next, SequenceId};
+use tallow_kernels::{LATE_TOKENS, Pipeline};
+use tallow_scheduler::{Next, Plan, SequenceId};
 
 use super::StepLoop;
 use crate::Error;
@@ -17,14 +17,15 @@ pub struct Running {
 }
 
 impl StepLoop {
+    /// With `must_wait`, the step's tokens are known before the next is planned.
     pub(super) fn start_on_device(
         &mut self,
         pipeline: Arc<dyn Pipeline>,
-        batch: &Batch,
-        sampling: Vec<SequenceId>,
+        plan: Plan,
+        must_wait: bool,
     ) -> Result<(), Error> {
-        let turn = pipeline.begin();
-        let logits = self.model.forward(batch, &mut self.state).map_err(Error::failed)?;
+        let (sampling, batch, turn) = (Vec::from_iter(plan.sampling()), self.batch(plan), pipeline.begin());
+        let logits = self.runner.model.forward(&batch, &mut self.runner.state).map_err(Error::failed)?;
         let late_tokens = self.finish_running()?;
         // A sequence that has just ended leaves a row whose token nobody wants.
         let members: Vec<_> = sampling.iter().map(|id| self.sequences.get(id)).collect();
@@ -37,7 +38,7 @@ impl StepLoop {
         };
         self.scheduler.commit(sampling.iter().copied().zip(members.iter().zip(LATE_TOKENS..).map(next)));
         // A constraint must see a token before it can say what follows, so there is nothing to plan ahead with.
-        let must_wait = members.iter().flatten().any(|sequence| sequence.is_steered());
+        let must_wait = must_wait || members.iter().flatten().any(|sequence| sequence.is_steered());
         self.running = Some(Running { pipeline, sampling });
         if must_wait {
             self.finish_running()?;

@@ -1,22 +1,24 @@
 //! Schedule, compute, sample, deliver. It never waits on a caller.
 
 mod ahead;
+mod on_host;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::mpsc::Receiver;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use rayon::prelude::*;
-use tallow_kernels::{Batch, PageTable, Pipeline, Place};
-use tallow_model::{Model, State};
+use tallow_kernels::{Batch, PageTable, Place};
 use tallow_scheduler::{Limits, Next, Plan, Scheduler, SequenceId};
 
 use self::ahead::Running;
-use crate::guides::{Guided, Guides};
+use crate::guides::Guides;
+use crate::pace::Pace;
+use crate::runner::Runner;
 use crate::sequence::{Outputs, Sequence};
-use crate::{Error, Job};
+use crate::speculation::Speculator;
+use crate::{DraftTally, Error, Job};
 
 /// How often to look again when every sequence is waiting for its reader or its constraint.
 const IDLE_POLL: Duration = Duration::from_micros(500);
@@ -24,35 +26,24 @@ const IDLE_POLL: Duration = Duration::from_micros(500);
 pub type Submission = (Job, Outputs);
 
 pub struct StepLoop {
-    model: Box<dyn Model>,
-    state: State,
+    runner: Runner,
+    has_slots: bool,
     scheduler: Scheduler,
     guides: Guides,
+    speculator: Speculator,
+    pub drafts: Arc<DraftTally>,
+    pace: Pace,
     sequences: HashMap<SequenceId, Sequence>,
-    /// Present on a device that samples by itself.
-    pipeline: Option<Arc<dyn Pipeline>>,
     running: Option<Running>,
     /// After a fault, a GPU refuses all work until the process ends.
     is_broken: bool,
 }
 
 impl StepLoop {
-    pub fn new(
-        model: Box<dyn Model>,
-        state: State,
-        limits: Limits,
-        pipeline: Option<Arc<dyn Pipeline>>,
-    ) -> Result<Self, Error> {
-        Ok(Self {
-            model,
-            state,
-            scheduler: Scheduler::new(limits),
-            guides: Guides::new()?,
-            sequences: HashMap::new(),
-            pipeline,
-            running: None,
-            is_broken: false,
-        })
+    pub fn new(runner: Runner, limits: Limits, speculator: Speculator) -> Result<Self, Error> {
+        let (scheduler, guides, has_slots) = (Scheduler::new(limits), Guides::new()?, limits.slots > 0);
+        let (drafts, pace, sequences, running, is_broken) = Default::default();
+        Ok(Self { runner, has_slots, scheduler, guides, speculator, drafts, pace, sequences, running, is_broken })
     }
 
     pub fn run(mut self, inbox: &Receiver<Submission>) {
@@ -63,8 +54,10 @@ impl StepLoop {
                 self.add(submission);
             }
             inbox.try_iter().for_each(|submission| self.add(submission));
-            self.guides.collect().into_iter().for_each(|guided| self.follow(guided));
+            self.follow_guides();
             self.check_sequences();
+            let is_paced = self.runner.pipeline.is_none() && self.sequences.values().any(Sequence::has_begun_answer);
+            self.scheduler.limit_prompt_tokens(if is_paced { self.pace.tokens } else { usize::MAX });
             let plan = self.scheduler.schedule();
             if plan.chunks.is_empty() {
                 if self.running.is_some() {
@@ -86,7 +79,7 @@ impl StepLoop {
             tracing::error!(%error, requests = members.len(), "a step failed");
             members.into_iter().for_each(|id| self.fail(id, error.clone()));
             self.scheduler.discard_step();
-            self.is_broken = self.pipeline.as_ref().is_some_and(|pipeline| pipeline.wait().is_err());
+            self.is_broken = self.runner.pipeline.as_ref().is_some_and(|pipeline| pipeline.wait().is_err());
         }
     }
 
@@ -102,16 +95,18 @@ impl StepLoop {
         self.sequences.insert(id, sequence);
     }
 
-    fn follow(&mut self, (id, outcome): Guided) {
-        match (outcome, self.sequences.get_mut(&id)) {
-            (Ok((constraint, guidance)), Some(sequence)) => {
-                let forced = sequence.follow(constraint, guidance);
-                if !sequence.is_finished {
-                    self.scheduler.extend(id, &forced);
+    fn follow_guides(&mut self) {
+        for (id, outcome) in self.guides.collect() {
+            match (outcome, self.sequences.get_mut(&id)) {
+                (Ok((constraint, guidance)), Some(sequence)) => {
+                    let forced = sequence.follow(constraint, guidance);
+                    if !sequence.is_finished {
+                        self.scheduler.extend(id, &forced);
+                    }
                 }
+                (Ok(_), None) => {}
+                (Err(error), _) => self.fail(id, error),
             }
-            (Ok(_), None) => {}
-            (Err(error), _) => self.fail(id, error),
         }
     }
 
@@ -120,6 +115,7 @@ impl StepLoop {
         self.sequences.retain(|&id, sequence| {
             let is_over = sequence.is_finished || sequence.is_abandoned();
             if is_over {
+                self.speculator.remember(sequence);
                 self.scheduler.remove(id);
             } else {
                 self.scheduler.set_readiness(id, sequence.readiness());
@@ -128,44 +124,38 @@ impl StepLoop {
         });
     }
 
-    fn step(&mut self, plan: Plan) -> Result<(), Error> {
-        let (mut batch, mut sampling) = (Batch::default(), Vec::new());
-        for chunk in plan.chunks {
-            self.sequences
-                .get(&chunk.sequence)
-                .inspect(|sequence| sequence.report(self.scheduler.progress(chunk.sequence)));
-            if chunk.samples {
-                sampling.push(chunk.sequence);
+    fn step(&mut self, mut plan: Plan) -> Result<(), Error> {
+        let (planned, rows, sampling) = (Instant::now(), plan.tokens(), HashSet::<_>::from_iter(plan.sampling()));
+        let members = self.sequences.iter_mut().filter(|(id, _)| sampling.contains(id));
+        let mut members: Vec<_> = members.map(|(&id, sequence)| (id, sequence)).collect();
+        let wants_drafts = self.speculator.consider(&mut members, rows);
+        // While a step is running there is no telling what a draft should follow.
+        let can_draft = wants_drafts && self.running.is_none();
+        if can_draft {
+            for (id, tokens) in self.speculator.draft(&mut members, rows)? {
+                self.scheduler.draft(&mut plan, id, &tokens);
             }
+        }
+        match self.runner.pipeline.clone() {
+            Some(pipeline) if !can_draft => self.start_on_device(pipeline, plan, wants_drafts),
+            _ => self.run_on_host(plan, planned),
+        }
+    }
+
+    fn batch(&self, plan: Plan) -> Batch {
+        let mut batch = Batch::default();
+        for chunk in plan.chunks {
+            let (logits, progress) = (chunk.logits(), self.scheduler.progress(chunk.sequence));
+            self.sequences.get(&chunk.sequence).inspect(|sequence| sequence.report(progress));
             let place = Place {
                 pages: PageTable { skipped: 0, ids: chunk.pages },
                 window_pages: PageTable { skipped: chunk.skipped_window_pages, ids: chunk.window_pages },
                 slot_before: chunk.slot_before,
                 slot_after: chunk.slot_after,
             };
-            batch.push(&chunk.tokens, chunk.start, place, usize::from(chunk.samples));
+            batch.push(&chunk.tokens, chunk.start, place, logits);
         }
-        match self.pipeline.clone() {
-            Some(pipeline) => self.start_on_device(pipeline, &batch, sampling),
-            None => self.run_on_host(&batch, &sampling),
-        }
-    }
-
-    /// `sampling` has the sequence of each row of logits.
-    fn run_on_host(&mut self, batch: &Batch, sampling: &[SequenceId]) -> Result<(), Error> {
-        let logits =
-            self.model.forward(batch, &mut self.state).and_then(|rows| rows.to_tensor()).map_err(Error::failed)?;
-        let logit_row_of: HashMap<_, _> = sampling.iter().zip(0..).collect();
-        let sampling =
-            self.sequences.iter_mut().filter_map(|(id, sequence)| Some((*id, sequence, *logit_row_of.get(id)?)));
-        let advance = |(id, sequence, row): (SequenceId, &mut Sequence, usize)| {
-            let logits = logits.get(row).and_then(|row| row.to_vec1()).map_err(Error::failed);
-            (id, logits.and_then(|logits| sequence.advance(&logits)))
-        };
-        let outcomes: Vec<_> = sampling.collect::<Vec<_>>().into_par_iter().map(advance).collect();
-        let results: Vec<_> = outcomes.into_iter().map(|(id, outcome)| (id, self.settle(id, outcome))).collect();
-        self.scheduler.commit(results);
-        Ok(())
+        batch
     }
 
     fn settle(&mut self, id: SequenceId, outcome: Result<(u32, bool), Error>) -> Next {
@@ -176,7 +166,7 @@ impl StepLoop {
                 }
                 return Next::Token(token);
             }
-            (Ok(_), _) => drop(self.sequences.remove(&id)),
+            (Ok(_), _) => self.sequences.remove(&id).iter().for_each(|sequence| self.speculator.remember(sequence)),
             (Err(error), _) => self.sequences.remove(&id).into_iter().for_each(|sequence| sequence.fail(error.clone())),
         }
         Next::Finished

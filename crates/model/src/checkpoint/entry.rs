@@ -53,15 +53,18 @@ impl Entry {
         self.dtype.try_into().unwrap_or(DType::F32)
     }
 
-    /// Reads both a little at a time, so that a copy of the largest tensor costs no memory.
+    /// The bytes a little at a time, so that even the largest tensor's cost no memory.
+    pub fn pieces(&self) -> impl Iterator<Item = Result<Vec<u8>>> {
+        const PIECE: usize = 1 << 18;
+        (0..self.bytes()).step_by(PIECE).map(|start| self.read_at(start, PIECE.min(self.bytes() - start)))
+    }
+
     pub fn equals(&self, other: &Self) -> Result<bool> {
-        const PIECE: usize = 1 << 20;
         if (self.dtype, &self.shape) != (other.dtype, &other.shape) {
             return Ok(false);
         }
-        for start in (0..self.bytes()).step_by(PIECE) {
-            let piece = |of: &Self| of.read_at::<u8>(start, PIECE.min(self.bytes() - start));
-            if piece(self)? != piece(other)? {
+        for (own, other) in self.pieces().zip(other.pieces()) {
+            if own? != other? {
                 return Ok(false);
             }
         }

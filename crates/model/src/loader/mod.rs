@@ -1,12 +1,14 @@
 //! What a family builds itself from: the config, and weights by name in whatever format they came.
 
 mod invented;
+mod rounded;
 mod settings;
 mod tensors;
 
 use std::path::Path;
 
 pub use invented::invent_matrix;
+use rounded::Rounder;
 pub use settings::Settings;
 use tallow_kernels::{Backend, Bits};
 
@@ -18,6 +20,8 @@ use crate::{LayerState, Result};
 pub struct LoadOptions<'a> {
     /// Quantizes a float checkpoint while loading it. A quantized checkpoint stays as it is.
     pub quantize: Option<Bits>,
+    /// A folder in which to keep what that gives, for the next time.
+    pub cache: Option<&'a Path>,
     /// Keeps a quantized model's float embedding and head as they are, and not at 8 bits.
     pub float_vocabulary: bool,
     /// Called with the bytes read so far, and in all.
@@ -36,6 +40,7 @@ pub struct Loader<'a> {
     pub lookup_bytes: u64,
     format: Format,
     shards: Shards,
+    rounder: Rounder,
     options: LoadOptions<'a>,
     contents: Contents,
 }
@@ -60,6 +65,7 @@ impl<'a> Loader<'a> {
         let format = Format::read(folder, settings.get("quantization_config"))?;
         options.quantize.take_if(|_| format.is_quantized());
         let (shards, states, rotaries) = (Shards::open(folder, contents != Contents::Read)?, Vec::new(), Vec::new());
+        let keeping = options.cache.zip(options.quantize).map(|(cache, bits)| Rounder::keeping(cache, folder, bits));
         Ok(Self {
             backend,
             settings,
@@ -69,6 +75,7 @@ impl<'a> Loader<'a> {
             lookup_bytes: 0,
             format,
             shards,
+            rounder: keeping.unwrap_or_default(),
             options,
             contents,
         })

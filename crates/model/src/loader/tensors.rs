@@ -2,14 +2,13 @@
 
 use candle_core::{DType, Tensor};
 use safetensors::Dtype;
-use tallow_kernels::{Bits, Levels, Linear, Projection, RmsNorm, Weights, quantize};
+use tallow_kernels::{Bits, Levels, Linear, Projection, RmsNorm, Weights};
 
+use super::rounded::GROUP_SIZE;
 use super::{Contents, Loader, invent_matrix};
 use crate::Result;
 use crate::checkpoint::{Entry, FLOATS, Form};
 
-/// For what is quantized here. Without calibration data, only small groups stay accurate.
-const GROUP_SIZE: usize = 32;
 const MAX_SMALL_ELEMENTS: usize = 1 << 25;
 
 /// `(outputs, inputs)`
@@ -137,7 +136,7 @@ impl Loader<'_> {
     fn projection_at(&mut self, bits: Option<Bits>, name: &str, dims: Dims, biased: bool) -> Result<Projection> {
         let weights = if self.has_quantized_layer(name) {
             let packed = self.format.claim(&mut self.shards, name, dims)?;
-            self.read(packed.form, dims, || (packed.read)().map(Weights::Grouped))?
+            self.read(packed.form, dims, |_| (packed.read)().map(Weights::Grouped))?
         } else {
             let entry = self.shards.claim(&format!("{name}.weight"), FLOATS, &[dims.0, dims.1])?;
             self.floats(entry, bits, dims)?
@@ -149,21 +148,26 @@ impl Loader<'_> {
 
     fn floats(&mut self, entry: Entry, bits: Option<Bits>, dims: Dims) -> Result<Weights> {
         let Some(bits) = bits else {
-            return self.read(Form::Float(entry.float_type()), dims, || entry.floats().map(Weights::Float));
+            return self.read(Form::Float(entry.float_type()), dims, |_| entry.floats().map(Weights::Float));
         };
         let groups = dims.1.div_ceil(GROUP_SIZE);
         // Rounding here always gives zero points, a byte each.
         self.count(dims.0 * groups);
         let form = Form::Grouped { levels: Levels::Integers(bits), groups };
-        self.read(form, dims, || Ok(Weights::Grouped(quantize(&entry.floats()?, bits, GROUP_SIZE)?)))
+        self.read(form, dims, |loader| loader.rounder.round(&entry, bits, dims).map(Weights::Grouped))
     }
 
-    fn read(&mut self, form: Form, (outputs, inputs): Dims, read: impl FnOnce() -> Result<Weights>) -> Result<Weights> {
+    fn read(
+        &mut self,
+        form: Form,
+        (outputs, inputs): Dims,
+        read: impl FnOnce(&mut Self) -> Result<Weights>,
+    ) -> Result<Weights> {
         self.count(form.bytes(outputs, inputs));
         let (done, total) = self.shards.progress();
         self.options.progress.inspect(|progress| progress(done, total));
         match self.contents {
-            Contents::Read => read(),
+            Contents::Read => read(self),
             Contents::Skip => Ok(Weights::Unread { outputs, inputs }),
             Contents::Invent => invent_matrix(form, outputs, inputs),
         }

@@ -1,7 +1,10 @@
 //! One sequence's tokens, and the pages that hold those computed so far.
 
+mod draft;
+
 use std::ops::Range;
 
+use self::draft::Draft;
 use crate::key::PageKey;
 use crate::pages::{PagePool, Pools};
 use crate::recent::Recent;
@@ -11,6 +14,8 @@ pub struct Sequence {
     pub scope: CacheScope,
     page_tokens: usize,
     tokens: Vec<u32>,
+    prompt_tokens: usize,
+    pub draft: Draft,
     /// A key for each page's worth of `tokens`, but for one that ends in a pending token.
     keys: Vec<PageKey>,
     /// Tokens that are in `pages`, or will be once the step just planned has run.
@@ -27,12 +32,14 @@ pub struct Sequence {
 
 impl Sequence {
     pub fn new(scope: CacheScope, prompt: Vec<u32>, limits: Limits) -> Self {
-        let (keys, pages) = Default::default();
+        let (keys, pages, draft) = Default::default();
         let mut sequence = Self {
             scope,
             page_tokens: limits.page_tokens,
             recent: Recent::new(limits, prompt.len()),
+            prompt_tokens: prompt.len(),
             tokens: prompt,
+            draft,
             keys,
             computed: 0,
             pages,
@@ -133,7 +140,7 @@ impl Sequence {
         self.pages.extend(self.keys[skipped.clone()].iter().filter_map(|key| pools.pages.share(key)));
         self.recent.resume(&self.keys[..skipped.end], pools);
         self.computed = skipped.end * self.page_tokens;
-        self.cached_tokens += self.computed.saturating_sub(self.reached);
+        self.cached_tokens += self.computed.min(self.prompt_tokens).saturating_sub(self.reached);
         self.reached = self.reached.max(self.computed);
     }
 
@@ -154,6 +161,7 @@ impl Sequence {
                 slot_before: 0,
                 slot_after: 0,
                 samples: self.gap() == 0,
+                drafted: 0,
             };
             self.recent.place(&mut chunk, pools);
             self.publish(start..end, pools);
@@ -167,6 +175,7 @@ impl Sequence {
 
     /// Gives up its pages. The full ones stay cached for as long as nobody needs the room.
     pub fn evict(&mut self, pools: &mut Pools) {
+        self.settle_draft(0, pools);
         pools.pages.release(self.pages.drain(..));
         self.recent.release(pools);
         (self.computed, self.admitted) = (0, false);

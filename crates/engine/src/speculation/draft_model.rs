@@ -1,0 +1,90 @@
+//! A small model that guesses for a few sequences at a time.
+//!
+//! A guess need not be exact, so it reads only a sequence's first tokens and its latest. That keeps its cache small,
+//! and a long prompt costs it no more than a short one.
+
+use std::time::Instant;
+
+use tallow_kernels::{Backend, Batch, Capacity, PAGE_TOKENS, Place};
+use tallow_model::{Footprint, Model};
+use tallow_scheduler::SequenceId;
+
+use super::cost::Cost;
+use crate::Error;
+use crate::runner::Runner;
+
+/// With more sequences in a step than this, drafting for them costs more than it saves.
+pub const SEATS: usize = 4;
+const SEAT_TOKENS: usize = 768;
+const FIRST_TOKENS: usize = 16;
+/// How many of the latest tokens it starts from, and starts again from when a seat is full.
+const LATEST_TOKENS: usize = 160;
+
+pub struct DraftModel {
+    runner: Runner,
+    seats: [Seat; SEATS],
+    pub cost: Cost,
+}
+
+#[derive(Default)]
+struct Seat {
+    owner: Option<SequenceId>,
+    /// How many of the owner's tokens are left out, after its first.
+    skipped: usize,
+    /// Those in the seat's pages.
+    cached: Vec<u32>,
+}
+
+impl Seat {
+    /// What the model is to have read of `text`, and how much of that it has.
+    fn view(&self, id: SequenceId, text: &[u32]) -> (Self, usize) {
+        let is_kept = self.owner == Some(id)
+            && (FIRST_TOKENS + 1..=SEAT_TOKENS).contains(&text.len().saturating_sub(self.skipped));
+        let skipped = if is_kept { self.skipped } else { text.len().saturating_sub(FIRST_TOKENS + LATEST_TOKENS) };
+        let (first, rest) = text.split_at(FIRST_TOKENS.min(text.len()));
+        let cached = [first, &rest[skipped..]].concat();
+        let shared = self.cached.iter().zip(&cached).take_while(|(old, new)| old == new && self.owner == Some(id));
+        // The last token is always computed, for its logits.
+        let read = shared.take(cached.len() - 1).count();
+        (Self { owner: Some(id), skipped, cached }, read)
+    }
+}
+
+impl DraftModel {
+    pub fn new(model: Box<dyn Model>, backend: &dyn Backend, cost: Cost) -> Result<Self, Error> {
+        if Footprint::of(&model.layer_states()).slot_bytes > 0 {
+            return Err(Error::Invalid(
+                "a draft model can't have recurrent layers, which can't take a guess back".into(),
+            ));
+        }
+        let runner = Runner::new(model, backend, Capacity::of_each(SEATS * SEAT_TOKENS / PAGE_TOKENS))?;
+        Ok(Self { runner, seats: Default::default(), cost })
+    }
+
+    /// How many rows it has to compute before it can guess what follows `text`.
+    pub fn backlog(&self, id: SequenceId, text: &[u32]) -> usize {
+        let own = self.seats.iter().find(|seat| seat.owner == Some(id));
+        let (view, read) = own.unwrap_or(&self.seats[0]).view(id, text);
+        view.cached.len() - read
+    }
+
+    /// The logits that follow each text. No seat is taken from those that are `present`, of which there are at most
+    /// [`SEATS`].
+    pub fn run(&mut self, texts: &[(SequenceId, Vec<u32>)], present: &[SequenceId]) -> Result<Vec<Vec<f32>>, Error> {
+        let (mut batch, last_token) = (Batch::default(), self.runner.model.vocab_size() as u32 - 1);
+        for (id, text) in texts {
+            let is_free = |seat: &Seat| seat.owner.is_none_or(|owner| !present.contains(&owner));
+            let own = self.seats.iter().position(|seat| seat.owner == Some(*id));
+            let at = own.or_else(|| self.seats.iter().position(is_free)).ok_or_else(|| Error::failed("no seat"))?;
+            let (view, read) = self.seats[at].view(*id, text);
+            let tokens: Vec<_> = view.cached[read..].iter().map(|&token| token.min(last_token)).collect();
+            let pages = (at * SEAT_TOKENS / PAGE_TOKENS..).take(view.cached.len().div_ceil(PAGE_TOKENS));
+            batch.push(&tokens, read, Place::fixed(pages.map(|page| page as u32), 0), 1);
+            self.seats[at] = view;
+        }
+        let start = Instant::now();
+        let logits = self.runner.logits(&batch).inspect_err(|_| self.seats = Default::default())?;
+        self.cost.observe(batch.tokens().len(), start.elapsed().as_secs_f32());
+        logits.to_vec2().map_err(Error::failed)
+    }
+}
