@@ -1,4 +1,4 @@
-"""The CUDA back end through the binary, in the emulator: choosing it, checking it, and the bundle for a real card."""
+"""The GPU back ends through the binary, in the emulator: choosing and checking them, and the bundle for a card."""
 
 import os
 import platform
@@ -21,6 +21,24 @@ def test_the_kernels_are_checked_and_the_cache_fills_the_device(tmp_path):
         assert "KV cache: 8" in server.log
     with pytest.raises(Exited, match="of memory is free"):
         Server(tmp_path, model, "--device", "cuda-emulated", "--kv-cache", "1GiB")
+
+
+@pytest.mark.parametrize("fixture", ["autoround-w3", "autoround-granite-moe"])
+def test_metal_answers_as_the_reference_does(tmp_path, fixture):
+    model, logprobs = checkpoint(fixture, tmp_path / "tiny"), {}
+    for device in ["reference", "metal-emulated"]:
+        with Server(tmp_path, model, "--device", device) as server:
+            reply = server.chat(temperature=0, max_tokens=6, logprobs=True)
+            logprobs[device] = {(at, token["token"]): token["logprob"] for at, token in tokens_of(reply)}
+    assert len(logprobs["reference"]) == 6
+    assert logprobs["metal-emulated"] == pytest.approx(logprobs["reference"], abs=0.1)
+    assert "on the Metal emulator" in server.log and " kernels in " in server.log
+    # The host needs that memory too, so the cache gets only half.
+    assert "KV cache: 4" in server.log
+
+
+def tokens_of(reply):
+    return enumerate(reply["choices"][0]["logprobs"]["content"])
 
 
 def test_the_bundle_for_a_gpu_host_runs(tmp_path):

@@ -1,4 +1,4 @@
-//! Writes Rust for what the CUDA sources mark with `ABI` or `KERNEL`. It reads only the plain forms that they use.
+//! Writes Rust for what the kernels' sources mark with `ABI` or `KERNEL`. It reads only the plain forms that they use.
 
 use crate::Result;
 
@@ -8,7 +8,7 @@ pub fn declare(sources: &str) -> Result<String> {
     while let Some(line) = lines.next() {
         let words: Vec<_> = line.split([' ', ',', ';', '(', ')', '{', '}']).filter(|word| !word.is_empty()).collect();
         rust += &match words[..] {
-            ["ABI", "constexpr", "int", name, "=", ref value @ ..] => {
+            ["ABI", "CONSTANT", "int", name, "=", ref value @ ..] => {
                 format!("pub const {name}: usize = {};\n", value.join(" "))
             }
             ["ABI", "enum", "class", name, ref variants @ ..] => {
@@ -37,7 +37,7 @@ fn field(line: &str) -> Option<String> {
     let kind = match kind {
         _ if kind.ends_with('*') => "Address",
         "int" => "usize",
-        "size_t" => "u64",
+        "uint64_t" => "u64",
         "uint32_t" => "u32",
         "float" => "f32",
         other => other,

@@ -1,6 +1,7 @@
-//! Compiles the CUDA kernels, for GPUs or for the emulator, and declares them to Rust.
+//! Prepares the GPU kernels for CUDA, for Metal or for the emulator, and declares them to Rust.
 
 mod abi;
+mod sources;
 
 use std::env;
 use std::error::Error;
@@ -11,33 +12,44 @@ use std::process::Command;
 
 type Result<T = ()> = std::result::Result<T, Box<dyn Error>>;
 
-const ALL_KERNELS: &str = "gpu/all.cu";
+const ALL_KERNELS: &str = "all.cpp";
 
 fn main() -> Result {
     println!("cargo::rerun-if-changed=gpu");
     println!("cargo::rustc-check-cfg=cfg(gpu)");
-    if !cfg!(any(feature = "cuda", feature = "emulator")) {
+    if !cfg!(any(feature = "cuda", feature = "metal", feature = "emulator")) {
         return Ok(());
     }
     println!("cargo::rustc-cfg=gpu");
-    let (out, sources) = (PathBuf::from(env::var("OUT_DIR")?), read_files("gpu")?);
-    fs::write(out.join("abi.rs"), abi::declare(&sources)?)?;
+    let (out, cuda) = (PathBuf::from(env::var("OUT_DIR")?), sources::join(ALL_KERNELS, &["gpu/cuda", "gpu"])?);
+    fs::write(out.join("abi.rs"), abi::declare(&cuda)?)?;
     if cfg!(feature = "cuda") {
-        compile_for_gpus(&out.join("kernels.fatbin"), &sources)?;
+        compile_for_nvidia(&out.join("kernels.fatbin"), &cuda)?;
+    }
+    if cfg!(feature = "metal") {
+        if env::var("CARGO_CFG_TARGET_OS")? != "macos" {
+            return Err(
+                "the metal feature is for macOS. Elsewhere, the emulator feature has --device metal-emulated".into()
+            );
+        }
+        // Metal compiles it at start-up, so building needs no Xcode.
+        fs::write(out.join("kernels.metal"), sources::join(ALL_KERNELS, &["gpu/metal", "gpu"])?)?;
     }
     #[cfg(feature = "emulator")]
-    compile_for_emulator(&out.join("libemulator.a"), &sources)?;
+    ["cuda", "metal"].into_iter().try_for_each(|language| compile_for_emulator(&out, language))?;
     Ok(())
 }
 
 /// Machine code for Ampere, Ada and Hopper, and PTX that the driver compiles for anything later.
-fn compile_for_gpus(fatbin: &Path, sources: &str) -> Result {
+fn compile_for_nvidia(fatbin: &Path, sources: &str) -> Result {
     let [home, extra_flags] = ["CUDA_HOME", "NVCC_APPEND_FLAGS"].map(|name| {
         println!("cargo::rerun-if-env-changed={name}");
         env::var_os(name)
     });
+    let source = fatbin.with_extension("cu");
+    fs::write(&source, sources)?;
     let mut nvcc = Command::new(home.map_or("nvcc".into(), |home| Path::new(&home).join("bin/nvcc")));
-    nvcc.args(["--fatbin", "--std=c++20", "--threads=0", ALL_KERNELS, "-o"]).arg(fatbin);
+    nvcc.args(["--fatbin", "--std=c++20", "--threads=0", "-o"]).arg(fatbin).arg(&source);
     nvcc.args(["-gencode=arch=compute_80,code=sm_80", "-gencode=arch=compute_90,code=[sm_90,compute_90]"]);
     unless_fresh(fatbin, (sources, extra_flags), || {
         let hint = "set CUDA_HOME to a CUDA toolkit, such as the one that scripts/setup-cuda installs";
@@ -47,16 +59,21 @@ fn compile_for_gpus(fatbin: &Path, sources: &str) -> Result {
 }
 
 #[cfg(feature = "emulator")]
-fn compile_for_emulator(library: &Path, sources: &str) -> Result {
-    println!("cargo::rustc-link-search={}", env::var("OUT_DIR")?);
-    println!("cargo::rustc-link-lib=static=emulator");
+fn compile_for_emulator(out: &Path, language: &str) -> Result {
+    let (name, folders) =
+        (format!("emulate_{language}"), ["gpu/emulator", "gpu"].map(|root| format!("{root}/{language}")));
+    println!("cargo::rustc-link-search={}", out.display());
+    println!("cargo::rustc-link-lib=static={name}");
     println!("cargo::rustc-link-lib=stdc++");
-    unless_fresh(library, (sources, read_files("gpu/emulator")?), || {
+    let sources = sources::join("main.cpp", &[&folders[0], &folders[1], "gpu/emulator", "gpu"])?;
+    let source = out.join(&name).with_extension("cpp");
+    fs::write(&source, &sources)?;
+    unless_fresh(&source, sources, || {
         let mut build = cc::Build::new();
         build.cpp(true).std("c++20").opt_level(2).debug(false).warnings(false).cargo_metadata(false);
         // A GPU faults on a misaligned access, so the emulator does too.
-        build.flags(["-xc++", "-fno-strict-aliasing", "-fsanitize=alignment", "-fsanitize-undefined-trap-on-error"]);
-        Ok(build.file(ALL_KERNELS).try_compile("emulator")?)
+        build.flags(["-fno-strict-aliasing", "-fsanitize=alignment", "-fsanitize-undefined-trap-on-error"]);
+        Ok(build.define("ENTRY", &*format!("tallow_{name}")).file(&source).try_compile(&name)?)
     })
 }
 
@@ -71,11 +88,4 @@ fn unless_fresh(product: &Path, inputs: impl Hash, make: impl FnOnce() -> Result
         fs::write(&stamp, hash)?;
     }
     Ok(())
-}
-
-/// The text of a folder's own files, in order of name.
-fn read_files(folder: &str) -> Result<String> {
-    let mut paths = fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>>>()?;
-    paths.sort();
-    paths.iter().filter(|path| path.is_file()).map(|path| Ok(fs::read_to_string(path)?)).collect()
 }

@@ -20,6 +20,9 @@ pub trait Accelerator: Send + Sync {
     /// How many rows a step should have at most.
     fn step_tokens(&self) -> usize;
 
+    /// Whether what it takes is lost to every other program on the machine.
+    fn shares_host_memory(&self) -> bool;
+
     fn free_memory(&self) -> Result<u64>;
 
     /// For one engine.

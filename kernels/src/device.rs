@@ -12,12 +12,19 @@ use crate::{Backend, Isa, Reference};
 pub enum Device {
     #[cfg(feature = "cuda")]
     Cuda,
+    #[cfg(feature = "metal")]
+    Metal,
     Cpu(Isa),
     /// The reference operations, on the CPU.
     Reference,
     /// The CUDA kernels on the CPU, with their threads in one order or the other.
     #[cfg(feature = "emulator")]
     CudaEmulated {
+        backwards: bool,
+    },
+    /// The Metal kernels, likewise.
+    #[cfg(feature = "emulator")]
+    MetalEmulated {
         backwards: bool,
     },
 }
@@ -28,8 +35,14 @@ impl Device {
         let devices = Isa::available().map(Self::Cpu).chain([Self::Reference]);
         #[cfg(feature = "cuda")]
         let devices = gpu::Nvidia::is_present().then_some(Self::Cuda).into_iter().chain(devices);
+        #[cfg(feature = "metal")]
+        let devices = gpu::Apple::is_present().then_some(Self::Metal).into_iter().chain(devices);
         #[cfg(feature = "emulator")]
-        let devices = devices.chain([false, true].map(|backwards| Self::CudaEmulated { backwards }));
+        let devices = devices.chain(
+            [false, true]
+                .into_iter()
+                .flat_map(|backwards| [Self::CudaEmulated { backwards }, Self::MetalEmulated { backwards }]),
+        );
         devices
     }
 
@@ -47,8 +60,16 @@ impl Device {
         match self {
             #[cfg(feature = "cuda")]
             Self::Cuda => gpu::Gpu::open(gpu::Nvidia::open()?, multiprocessors),
+            #[cfg(feature = "metal")]
+            Self::Metal => gpu::Gpu::open(gpu::Apple::open()?, multiprocessors),
             #[cfg(feature = "emulator")]
-            Self::CudaEmulated { backwards } => gpu::Gpu::open(gpu::Emulator::new(backwards), multiprocessors),
+            Self::CudaEmulated { backwards } => {
+                gpu::Gpu::open(gpu::Emulator::new(gpu::Language::Cuda, backwards), multiprocessors)
+            }
+            #[cfg(feature = "emulator")]
+            Self::MetalEmulated { backwards } => {
+                gpu::Gpu::open(gpu::Emulator::new(gpu::Language::Metal, backwards), multiprocessors)
+            }
             Self::Cpu(isa) => isa.backend(threads),
             Self::Reference => Ok(Arc::new(Reference::new(candle_core::Device::Cpu))),
         }
@@ -66,9 +87,12 @@ impl fmt::Display for Device {
         match self {
             #[cfg(feature = "cuda")]
             Self::Cuda => f.write_str("cuda"),
+            #[cfg(feature = "metal")]
+            Self::Metal => f.write_str("metal"),
             #[cfg(feature = "emulator")]
-            Self::CudaEmulated { backwards } => {
-                write!(f, "cuda-emulated{}", if *backwards { "-backwards" } else { "" })
+            Self::CudaEmulated { backwards } | Self::MetalEmulated { backwards } => {
+                let language = if matches!(self, Self::CudaEmulated { .. }) { "cuda" } else { "metal" };
+                write!(f, "{language}-emulated{}", if *backwards { "-backwards" } else { "" })
             }
             Self::Cpu(isa) => write!(f, "cpu-{}", isa.name()),
             Self::Reference => f.write_str("reference"),
@@ -85,6 +109,8 @@ impl FromStr for Device {
             "cpu" => return Ok(Self::cpu()),
             #[cfg(feature = "cuda")]
             "cuda" => return Ok(Self::Cuda),
+            #[cfg(feature = "metal")]
+            "metal" => return Ok(Self::Metal),
             _ => {}
         }
         Self::available().find(|device| device.to_string() == name).ok_or_else(|| {

@@ -1,5 +1,5 @@
-//! Every tuned operation on every device that this build has: each instruction set, and the CUDA kernels in both
-//! orders of their threads.
+//! Every tuned operation on every device that this build has: each instruction set, and the CUDA and Metal
+//! kernels in both orders of their threads.
 
 use candle_core::{DType, Device::Cpu, Tensor};
 use rand::rngs::StdRng;
@@ -11,12 +11,12 @@ fn tuned_devices() -> impl Iterator<Item = Device> {
     Device::available().filter(|device| !matches!(device, Device::Reference))
 }
 
-fn run(cases: &[Case]) {
+fn run(devices: impl Iterator<Item = Device>, cases: &[Case]) {
     let failures = |device: Device| {
         let mut checker = Checker::new(device, 3).unwrap();
         cases.iter().filter_map(move |case| checker.run(case).err()).map(move |error| format!("{device}: {error}"))
     };
-    let failures: Vec<_> = tuned_devices().flat_map(failures).collect();
+    let failures: Vec<_> = devices.flat_map(failures).collect();
     assert!(failures.is_empty(), "{}", failures.join("\n"));
 }
 
@@ -26,12 +26,13 @@ fn values(tensor: &Tensor) -> Vec<f32> {
 
 #[test]
 fn a_case_for_each_kernel() {
-    run(&Case::for_each_kernel());
+    run(tuned_devices(), &Case::for_each_kernel());
 }
 
 #[test]
 fn awkward_shapes() {
-    run(&Case::sweep());
+    // The slowest device, and its barriers are nearly all CUDA's.
+    run(tuned_devices().filter(|device| device.to_string() != "metal-emulated-backwards"), &Case::sweep());
 }
 
 /// Activations far beyond the range of `f16`, too.

@@ -46,7 +46,8 @@ fn every_format_matches_transformers_on_every_device() {
             // With float activations only the f16 cache differs. These random models magnify int8 rounding.
             let floats = config["quantization_config"].is_null() || matches!(device, Device::Reference);
             // So does a GPU's bf16, which can also tip a router.
-            let limit = if floats && !device.to_string().starts_with("cuda") { 2e-5 } else { 2e-2 };
+            let is_gpu = !matches!(device, Device::Cpu(_) | Device::Reference);
+            let limit = if floats && !is_gpu { 2e-5 } else { 2e-2 };
             let kl = divergence(&folder, device, None);
             assert!(kl < limit, "{} on {device}: KL {kl}", folder.display());
         }

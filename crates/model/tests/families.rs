@@ -108,13 +108,15 @@ fn the_tuned_kernels_stay_close() {
 
 #[cfg(feature = "emulator")]
 #[test]
-fn the_cuda_kernels_stay_close() {
+fn the_gpu_kernels_stay_close() {
     let is_packed =
         |folder: &PathBuf| ["w3", "w4", "fp4", "fp8"].iter().any(|end| folder.to_string_lossy().ends_with(end));
     for (folder, backwards) in families().into_iter().filter(is_packed).zip([false, true].into_iter().cycle()) {
-        let errors = Trial::new(&folder, Device::CudaEmulated { backwards }.open(1).unwrap().as_ref()).in_pieces();
-        let [usual, rare] = [0.5, 0.9].map(|share| quantile(errors.clone(), share));
-        assert!(usual < 0.1 && rare < 0.5, "{}: {usual}, {rare}", folder.display());
+        for device in [Device::CudaEmulated { backwards }, Device::MetalEmulated { backwards }] {
+            let errors = Trial::new(&folder, device.open(1).unwrap().as_ref()).in_pieces();
+            let [usual, rare] = [0.5, 0.9].map(|share| quantile(errors.clone(), share));
+            assert!(usual < 0.1 && rare < 0.5, "{} on {device}: {usual}, {rare}", folder.display());
+        }
     }
 }
 

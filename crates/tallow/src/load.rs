@@ -23,7 +23,7 @@ pub struct Options {
     /// Hub ids, folders, model cards, catalog ids or CATALOG_ID=SOURCE; the first is the default [default: HuggingFaceTB/SmolLM3-3B at 4 bits]
     #[arg(value_name = "MODEL")]
     models: Vec<String>,
-    /// What computes: auto, cuda, cpu, one instruction set (cpu-avx512, cpu-avx2, cpu-portable) or reference
+    /// What computes: auto, cuda, metal, cpu, one instruction set (cpu-avx512, cpu-avx2, cpu-portable) or reference
     #[arg(long, default_value = "auto")]
     device: Device,
     /// Compute threads [default: one for each physical core that this process may use]
@@ -38,7 +38,7 @@ pub struct Options {
     /// Tokens in each speculative draft; 0 turns speculation off [default: as many as are measured to pay]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(..=LONGEST_DRAFT as i64))]
     draft_tokens: Option<u8>,
-    /// Memory for the KV caches of all models, such as 4GiB [default: half of what is then free, or 90% on a GPU]
+    /// Memory for the KV caches of all models, such as 4GiB [default: half of what is then free, or 90% on an NVIDIA GPU]
     #[arg(long, value_name = "SIZE")]
     kv_cache: Option<ByteSize>,
 }
@@ -105,7 +105,7 @@ impl Options {
     /// Splits the budget so that every model can cache the same number of tokens.
     fn start(&self, loaded: Vec<Loaded>, backend: &dyn Backend) -> Result<Vec<ServedModel>> {
         // The rest of a GPU is for graphs, and for scratch that grows with the context.
-        let percent = if backend.accelerator().is_some() { 90 } else { 50 };
+        let percent = if backend.accelerator().is_some_and(|gpu| !gpu.shares_host_memory()) { 90 } else { 50 };
         let available = ByteSize(free_memory(backend)?);
         let budget = self.kv_cache.unwrap_or(ByteSize(available.0 * percent / 100));
         if budget > available {

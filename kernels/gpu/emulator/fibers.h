@@ -24,7 +24,7 @@ inline thread_local uint3 threadIdx, blockIdx, blockDim, gridDim;
 extern "C" void tallow_switch_stacks(void** from, void* to);
 asm(R"(
     .pushsection .text
-    .globl tallow_switch_stacks
+    .weak tallow_switch_stacks
 tallow_switch_stacks:
     push %rbp; push %rbx; push %r12; push %r13; push %r14; push %r15
     mov %rsp, (%rdi)
@@ -96,9 +96,7 @@ class Block {
 
 public:
     Fiber* current;
-    // Differs for every block that this thread runs.
-    uint64_t serial = 0;
-    std::vector<uint8_t> dynamic_shared;
+    std::vector<uint8_t> shared;
 
     void pause(decltype(Fiber::state) state) {
         current->state = state;
@@ -113,9 +111,9 @@ public:
 
     // Returns what went wrong, or null.
     const char* run(void (*entry)(const void*), const void* arguments, size_t shared_bytes, bool reversed) {
-        kernel = entry, args = arguments, backwards = reversed, fault = nullptr, serial++;
+        kernel = entry, args = arguments, backwards = reversed, fault = nullptr;
         // The second half is there to catch writes past the first.
-        dynamic_shared.assign(2 * shared_bytes, POISON);
+        shared.assign(2 * shared_bytes, POISON);
         fibers.assign(blockDim.x, Fiber{});
         for (size_t i = 0; i < fibers.size(); i++) {
             void** return_address = reinterpret_cast<void**>(&stacks[(i + 1) * STACK_BYTES]) - 2;
@@ -133,8 +131,8 @@ public:
                 if (fiber.state == Fiber::AtBarrier) fiber.state = Fiber::Ready, is_live = true;
             }
         }
-        for (size_t i = shared_bytes; i < dynamic_shared.size(); i++) {
-            if (dynamic_shared[i] != POISON) return "a write past the end of shared memory";
+        for (size_t i = shared_bytes; i < shared.size(); i++) {
+            if (shared[i] != POISON) return "a write past the end of shared memory";
         }
         return fault;
     }
@@ -144,7 +142,6 @@ inline thread_local Block block;
 
 inline void Block::start() {
     block.kernel(block.args);
-    if (!block.current->has_awaited_previous_kernel) block.fail("a thread left without awaiting the kernel before");
     block.pause(Fiber::Done);
 }
 
@@ -159,18 +156,5 @@ void with_whole_warp(Operands& operands) {
     };
     block.pause(Fiber::AtWarpInstruction);
 }
-
-// A `__shared__` variable, poisoned afresh for each block.
-template <class T>
-struct Shared {
-    alignas(16) T value;
-    uint64_t serial;
-
-    T& get() {
-        if (serial != block.serial) std::memset(static_cast<void*>(&value), POISON, sizeof value);
-        serial = block.serial;
-        return value;
-    }
-};
 
 }  // namespace emulator

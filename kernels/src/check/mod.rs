@@ -108,11 +108,15 @@ mod tests {
 
     #[test]
     fn every_kernel_is_launched_by_a_case_that_is_aimed_at_it() {
-        let (mut checker, mut missed) = (Checker::new(EMULATOR, 1).unwrap(), crate::gpu::KERNELS.to_vec());
-        for case in Case::for_each_kernel() {
-            checker.run(&case).unwrap();
-            let launched = std::mem::take(&mut checker.kernels);
-            missed.retain(|kernel| !(launched.contains(kernel) && kernel.starts_with(&case.aim)));
+        let mut missed = crate::gpu::KERNELS.to_vec();
+        // Each has sizes of tile that the other doesn't use.
+        for device in [EMULATOR, Device::MetalEmulated { backwards: false }] {
+            let mut checker = Checker::new(device, 1).unwrap();
+            for case in Case::for_each_kernel() {
+                checker.run(&case).unwrap();
+                let launched = std::mem::take(&mut checker.kernels);
+                missed.retain(|kernel| !(launched.contains(kernel) && kernel.starts_with(&case.aim)));
+            }
         }
         // No model runs without these two, and no product or attention is checked without them.
         assert_eq!(missed, ["prepare", "store"]);

@@ -1,4 +1,4 @@
-//! The kernels, their arguments and their constants, which the build script reads from the CUDA sources.
+//! The kernels, their arguments and their constants, which the build script reads from their sources.
 
 use std::marker::PhantomData;
 

@@ -12,14 +12,14 @@ use crate::{Batch, Rows};
 
 type KernelAndQueries = (Kernel<Attend>, usize);
 
-/// By the widest value that they take: a narrow kernel for decoding and a wide one for prompts.
-const VARIANTS: [(usize, [KernelAndQueries; 2]); 3] = [
-    (128, [(ATTEND_128_BY_16, 16), (ATTEND_128_BY_64, 64)]),
-    (256, [(ATTEND_256_BY_16, 16), (ATTEND_256_BY_32, 32)]),
-    (512, [(ATTEND_512_BY_16, 16), (ATTEND_512_BY_32, 32)]),
+/// By the widest value that they take. The first is for decoding, and the last that fits the device is for prompts.
+const VARIANTS: [(usize, &[KernelAndQueries]); 3] = [
+    (128, &[(ATTEND_128_BY_16, 16), (ATTEND_128_BY_32, 32), (ATTEND_128_BY_64, 64)]),
+    (256, &[(ATTEND_256_BY_16, 16), (ATTEND_256_BY_32, 32)]),
+    (512, &[(ATTEND_512_BY_16, 16), (ATTEND_512_BY_32, 32)]),
 ];
-/// More than the kernels declare for themselves.
-const FIXED_SHARED_BYTES: usize = 3 << 10;
+/// What a thread needs beside its sums and scores, roughly.
+const OTHER_REGISTERS: usize = 32;
 const MOST_SPLITS: usize = 32;
 /// Even a full device splits a long context, or it would wait for that one among many short ones.
 const LONG_CONTEXT: (usize, usize) = (1024, 4);
@@ -45,16 +45,22 @@ impl Reader {
     pub fn new(gpu: &Gpu, [key, entry, value]: [usize; 3]) -> Result<Self> {
         let too_wide = || format!("heads of {key} are too wide for the GPU kernels");
         let (widest, kernels) = VARIANTS.into_iter().find(|&(widest, _)| value <= widest).with_context(too_wide)?;
-        let [narrow, wide] = kernels.map(|(kernel, queries)| {
+        // An entry itself goes to shared memory, or only its address.
+        let properties = &gpu.0.properties;
+        let staged_bytes =
+            if properties.copies_ahead() { (entry + ROW_PADDING) * size_of::<u16>() } else { size_of::<Address>() };
+        let mut variants = kernels.iter().filter_map(|&(kernel, queries)| {
             let partial_len = queries * widest + queries / 4 * ATTEND_THREADS;
-            let fixed = queries * (key + ATTEND_ENTRIES + 2 * ROW_PADDING);
-            let bytes = |stages: usize| (fixed + stages * ATTEND_ENTRIES * (entry + ROW_PADDING)) * size_of::<u16>();
-            let stages =
-                (1..=2).rfind(|&stages| bytes(stages) + FIXED_SHARED_BYTES <= gpu.0.properties.shared_bytes)?;
-            Some(Variant { kernel, queries, stages, shared_bytes: bytes(stages), partial_len })
+            let fixed = queries * (key + ATTEND_ENTRIES + 2 * ROW_PADDING) * size_of::<u16>()
+                + queries * ATTEND_THREADS / WARP * size_of::<f32>();
+            let bytes = |stages: usize| fixed + stages * ATTEND_ENTRIES * staged_bytes;
+            let stages = (1..=2).rfind(|&stages| EXCHANGE_BYTES + bytes(stages) <= properties.shared_bytes)?;
+            let registers = queries * widest / ATTEND_THREADS + queries + OTHER_REGISTERS;
+            let variant = Variant { kernel, queries, stages, shared_bytes: bytes(stages), partial_len };
+            (registers <= properties.registers()).then_some(variant)
         });
-        let narrow = narrow.with_context(too_wide)?;
-        Ok(Self { narrow, wide: wide.unwrap_or(narrow) })
+        let narrow = variants.next().with_context(too_wide)?;
+        Ok(Self { narrow, wide: variants.next_back().unwrap_or(narrow) })
     }
 
     /// `args` has the queries, and all but the tables of entries.

@@ -15,6 +15,8 @@ use crate::{Activation, RmsNorm, Rows};
 /// A split must have enough work to pay for adding it to the others.
 const LEAST_SPLIT_TILES: usize = 4;
 const MOST_SPLITS: usize = 8;
+/// What a thread needs for the largest tiles, roughly.
+const MANY_REGISTERS: usize = 200;
 
 pub struct Bank {
     pub inputs: usize,
@@ -58,6 +60,10 @@ pub enum TileSize {
 }
 
 impl TileSize {
+    pub fn largest(gpu: &Gpu) -> Self {
+        if gpu.0.properties.registers() >= MANY_REGISTERS { Self::Many } else { Self::Some }
+    }
+
     pub fn rows(self) -> usize {
         [FEW_ROWS, SOME_ROWS, MANY_ROWS][self as usize]
     }
@@ -66,8 +72,12 @@ impl TileSize {
         [1, SOME_STRIPS, MANY_STRIPS][self as usize]
     }
 
-    fn shared_bytes(self) -> usize {
-        if self == Self::Few { 0 } else { PRODUCT_STAGES * self.rows() * STAGED_INPUTS * size_of::<u16>() }
+    fn shared_bytes(self, gpu: &Gpu) -> usize {
+        if self == Self::Few {
+            return FEW_WARPS * STRIP_OUTPUTS * FEW_ROWS * size_of::<f32>();
+        }
+        let stages = if gpu.0.properties.copies_ahead() { PRODUCT_STAGES } else { 1 };
+        stages * self.rows() * STAGED_INPUTS * size_of::<u16>()
     }
 
     fn kernel(self, format: Format) -> Kernel<Product> {
@@ -139,7 +149,12 @@ impl Bank {
                 arrivals: gpu.0.arrivals.address,
                 ..args
             };
-            gpu.queue().push(size.kernel(class.format), [across, down, blocks * splits], size.shared_bytes(), args)?;
+            gpu.queue().push(
+                size.kernel(class.format),
+                [across, down, blocks * splits],
+                size.shared_bytes(gpu),
+                args,
+            )?;
         }
         Ok(())
     }
@@ -154,10 +169,11 @@ impl Bank {
         };
         let grid = |size: TileSize| [across(size), rows.div_ceil(size.rows())];
         let count = |size| grid(size).iter().product::<usize>() * blocks;
+        let largest = TileSize::largest(&self.gpu);
         if rows <= FEW_ROWS {
             (TileSize::Few, grid(TileSize::Few), 1)
-        } else if rows > SOME_ROWS && count(TileSize::Many) >= units {
-            (TileSize::Many, grid(TileSize::Many), 1)
+        } else if rows > SOME_ROWS && count(largest) >= units {
+            (largest, grid(largest), 1)
         } else {
             let wanted = (3 * units).min(ARRIVAL_COUNTERS) / count(TileSize::Some);
             (

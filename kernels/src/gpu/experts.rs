@@ -122,7 +122,8 @@ impl Mixture {
     /// Tiles that suit the rows that an expert gets on average, and as many as any routing could need.
     fn tiles(&self, choices: usize) -> (TileSize, usize) {
         let holds_average = |size: &TileSize| choices <= size.rows() * self.route.experts;
-        let size = [TileSize::Few, TileSize::Some].into_iter().find(holds_average).unwrap_or(TileSize::Many);
+        let size = [TileSize::Few, TileSize::Some].into_iter().find(holds_average);
+        let size = size.unwrap_or(TileSize::largest(&self.mlps.gpu));
         (size, choices.min(self.route.experts + choices / size.rows()))
     }
 }

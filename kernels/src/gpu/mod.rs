@@ -1,4 +1,4 @@
-//! The CUDA back end. Its kernels are in `kernels/gpu`.
+//! The back end for CUDA and for Metal. Its kernels are in `kernels/gpu`.
 //!
 //! An operation computes nothing: it checks shapes, borrows scratch and queues launches, which are plain data. They run
 //! when a step is submitted or a result is read, on a GPU or in the emulator.
@@ -26,10 +26,12 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use candle_core::{Device, Result, TensorId};
-#[cfg(feature = "emulator")]
-pub use driver::emulator::Emulator;
+#[cfg(feature = "metal")]
+pub use driver::apple::Apple;
 #[cfg(feature = "cuda")]
 pub use driver::nvidia::Nvidia;
+#[cfg(feature = "emulator")]
+pub use driver::{Language, emulator::Emulator};
 pub use rows::GpuRows;
 
 #[cfg(all(test, feature = "emulator"))]
@@ -173,6 +175,10 @@ impl Accelerator for Gpu {
     /// Enough to fill the device many times over, and few enough that streams keep moving while a prompt is read.
     fn step_tokens(&self) -> usize {
         (16 * self.0.properties.multiprocessors / 256).clamp(1, 8) * 256
+    }
+
+    fn shares_host_memory(&self) -> bool {
+        self.0.properties.language == driver::Language::Metal
     }
 
     fn free_memory(&self) -> Result<u64> {

@@ -1,4 +1,4 @@
-//! Rearranges weights into the tiles that `tile.cuh` describes.
+//! Rearranges weights into the tiles that `tile.h` describes.
 
 use candle_core::{DType, Result, bail};
 use half::bf16;

@@ -3,14 +3,23 @@
 use candle_core::{Result, bail};
 
 use super::Gpu;
-use super::abi::{PROBE, Probe, WARP};
+use super::abi::{PROBE, PROBE_SHARED_BYTES, Probe, WARP};
 use crate::Rows;
 
-const PRIMITIVES: [&str; 5] = ["mma on f16", "mma on bf16", "ldmatrix", "cp.async", "16-bit arithmetic"];
+const PRIMITIVES: [&str; 7] = [
+    "shuffles",
+    "products of f16",
+    "products of bf16",
+    "matrix loads",
+    "copies to shared memory",
+    "rounding and infinities",
+    "unpacking",
+];
 
 pub fn run(gpu: &Gpu) -> Result<()> {
     let (words, mistakes) = (gpu.borrow::<u32>(WARP)?, gpu.rows(1, PRIMITIVES.len())?);
-    gpu.launch(PROBE, [1; 3], Probe { words: words.address, mistakes: mistakes.target()?.data })?;
+    let args = Probe { words: words.address, mistakes: mistakes.target()?.data };
+    gpu.queue().push(PROBE, [1; 3], PROBE_SHARED_BYTES, args)?;
     let mistakes = Rows::from(mistakes).to_tensor()?.flatten_all()?.to_vec1::<f32>()?;
     let wrong: Vec<_> =
         PRIMITIVES.into_iter().zip(mistakes).filter(|&(_, count)| count != 0.0).map(|(name, _)| name).collect();

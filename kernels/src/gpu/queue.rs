@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use candle_core::{Result, bail};
 
-use super::abi::{Kernel, Plain};
+use super::abi::{EXCHANGE_BYTES, Kernel, Plain};
 use super::driver::{Graph, Launch};
 use super::memory::Memory;
 use super::staging::Staging;
@@ -20,6 +20,7 @@ pub struct Queue {
     launches: Vec<Launch>,
     /// The latest first.
     history: VecDeque<Step>,
+    most_shared_bytes: usize,
     memory: Arc<Memory>,
 }
 
@@ -31,12 +32,19 @@ struct Step {
 impl Queue {
     pub fn new(memory: Arc<Memory>) -> Result<Self> {
         let (activity, launches, history) = Default::default();
-        Ok(Self { staging: Staging::new(&memory)?, activity, launches, history, memory })
+        let most_shared_bytes = memory.driver.properties().shared_bytes;
+        Ok(Self { staging: Staging::new(&memory)?, activity, launches, history, most_shared_bytes, memory })
     }
 
+    /// `shared_bytes` is the size of the kernel's `own_shared`.
     pub fn push<A: Plain>(&mut self, kernel: Kernel<A>, grid: [usize; 3], shared_bytes: usize, args: A) -> Result<()> {
         if grid.iter().zip(LARGEST_GRID).any(|(&size, largest)| !(1..=largest).contains(&size)) {
             bail!("kernel {} can't have a grid of {grid:?}", kernel.name);
+        }
+        // Metal takes only whole multiples.
+        let shared_bytes = (EXCHANGE_BYTES + shared_bytes).next_multiple_of(16);
+        if shared_bytes > self.most_shared_bytes {
+            bail!("kernel {} needs {shared_bytes} bytes of shared memory, more than this GPU has", kernel.name);
         }
         let mut bytes = Vec::with_capacity(size_of::<A>());
         args.put(&mut bytes);

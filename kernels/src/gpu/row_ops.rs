@@ -86,7 +86,7 @@ impl RowOps for Gpu {
         }
         let (view, y) = (self.view(logits, logits.count(), side * side)?, self.rows(logits.count(), side * side)?);
         let args = Sinkhorn { logits: view, side, divisions: (2 * rounds).saturating_sub(1), eps, y: y.target()? };
-        self.launch(ROW_SINKHORN, [y.capacity, 1, 1], args)?;
+        self.queue().push(ROW_SINKHORN, [y.capacity, 1, 1], side * side * size_of::<f32>(), args)?;
         Ok(y.into())
     }
 

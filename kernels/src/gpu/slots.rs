@@ -111,7 +111,8 @@ impl Slots for GpuSlots {
             eps: DeltaRule::EPS,
             y: y.target()?,
         };
-        gpu.launch(SLOTS_DELTA_RULE, [chains, op.value_dim.div_ceil(DELTA_COLUMNS), heads], args)?;
+        let grid = [chains, op.value_dim.div_ceil(DELTA_COLUMNS), heads];
+        gpu.queue().push(SLOTS_DELTA_RULE, grid, DELTA_ROWS * DELTA_ROW_BYTES, args)?;
         Ok(y.into())
     }
 

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::ffi::{CStr, CString, c_char};
 use std::sync::Mutex;
 
-use candle_core::{Context, Error, Result, bail};
+use candle_core::{Error, Result, bail};
 use memmap2::MmapMut;
 
-use super::{Driver, Graph, Launch, Properties};
+use super::{Driver, Graph, Language, Launch, Properties, locate};
 use crate::gpu::abi::Address;
 use crate::gpu::lock;
 
@@ -17,37 +17,48 @@ const POISON: u8 = 0xff;
 /// Poisoned bytes after each allocation, which must be the same when it is freed.
 const FENCE: usize = 4096;
 
-unsafe extern "C" {
-    fn tallow_emulate(
-        name: *const c_char,
-        grid: &[u32; 3],
-        shared_bytes: usize,
-        args: *const u8,
-        args_bytes: usize,
-        backwards: bool,
-    ) -> *const c_char;
+macro_rules! entries {
+    ($($entry:ident),*) => {
+        unsafe extern "C" {$(
+            fn $entry(
+                name: *const c_char,
+                grid: &[u32; 3],
+                shared_bytes: usize,
+                args: *const u8,
+                args_bytes: usize,
+                backwards: bool,
+            ) -> *const c_char;
+        )*}
+    };
 }
 
+entries!(tallow_emulate_cuda, tallow_emulate_metal);
+
 pub struct Emulator {
-    backwards: bool,
+    mode: Mode,
     allocations: Mutex<BTreeMap<Address, MmapMut>>,
+}
+
+#[derive(Clone, Copy)]
+struct Mode {
+    language: Language,
+    backwards: bool,
 }
 
 struct Recording {
     launches: Vec<Launch>,
-    backwards: bool,
+    mode: Mode,
 }
 
 impl Emulator {
-    pub fn new(backwards: bool) -> Self {
-        Self { backwards, allocations: Mutex::default() }
+    pub fn new(language: Language, backwards: bool) -> Self {
+        Self { mode: Mode { language, backwards }, allocations: Mutex::default() }
     }
 
     fn with_bytes(&self, address: Address, len: usize, access: impl FnOnce(&mut [u8])) -> Result<()> {
         let mut allocations = lock(&self.allocations);
-        let (start, memory) = allocations.range_mut(..=address).next_back().context("a copy outside all memory")?;
-        let (offset, size) = ((address.0 - start.0) as usize, memory.len() - FENCE);
-        access(memory[..size].get_mut(offset..offset + len).context("a copy past the end of an allocation")?);
+        let (memory, offset) = locate(&mut allocations, (address, len), |memory| memory.len() - FENCE)?;
+        access(&mut memory[offset..][..len]);
         Ok(())
     }
 }
@@ -55,7 +66,11 @@ impl Emulator {
 impl Driver for Emulator {
     /// As small as a GPU can be, so that small shapes take the paths of large ones.
     fn properties(&self) -> Properties {
-        Properties { name: "the CUDA emulator".into(), multiprocessors: 4, shared_bytes: 99 << 10 }
+        let (name, shared_bytes) = match self.mode.language {
+            Language::Cuda => ("the CUDA emulator", 99 << 10),
+            Language::Metal => ("the Metal emulator", 32 << 10),
+        };
+        Properties { name: name.into(), language: self.mode.language, multiprocessors: 4, shared_bytes }
     }
 
     fn free_memory(&self) -> Result<u64> {
@@ -89,25 +104,30 @@ impl Driver for Emulator {
     }
 
     fn run(&self, launches: &[Launch]) -> Result<()> {
-        launches.iter().try_for_each(|launch| emulate(launch, self.backwards))
+        launches.iter().try_for_each(|launch| emulate(launch, self.mode))
     }
 
     fn record(&self, launches: &[Launch]) -> Result<Option<Box<dyn Graph>>> {
-        Ok(Some(Box::new(Recording { launches: launches.to_vec(), backwards: self.backwards })))
+        let has_graphs = self.mode.language == Language::Cuda;
+        Ok(has_graphs.then(|| Box::new(Recording { launches: launches.to_vec(), mode: self.mode }) as _))
     }
 }
 
 impl Graph for Recording {
     fn replay(&self) -> Result<()> {
-        self.launches.iter().try_for_each(|launch| emulate(launch, self.backwards))
+        self.launches.iter().try_for_each(|launch| emulate(launch, self.mode))
     }
 }
 
-fn emulate(Launch { kernel, grid, shared_bytes, args, .. }: &Launch, backwards: bool) -> Result<()> {
+fn emulate(Launch { kernel, grid, shared_bytes, args, .. }: &Launch, mode: Mode) -> Result<()> {
+    let entry = match mode.language {
+        Language::Cuda => tallow_emulate_cuda,
+        Language::Metal => tallow_emulate_metal,
+    };
     let name = CString::new(*kernel).map_err(Error::wrap)?;
     // SAFETY: the size of the arguments is checked there, and the addresses in them are of live allocations, which
     // the back end has sized for the shapes that it checked.
-    let fault = unsafe { tallow_emulate(name.as_ptr(), grid, *shared_bytes, args.as_ptr(), args.len(), backwards) };
+    let fault = unsafe { entry(name.as_ptr(), grid, *shared_bytes, args.as_ptr(), args.len(), mode.backwards) };
     if fault.is_null() {
         return Ok(());
     }

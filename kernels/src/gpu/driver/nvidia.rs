@@ -9,7 +9,7 @@ use candle_core::{Context, Error, Result, bail};
 use cudarc::driver::sys::{self, CUdevice_attribute::*, CUfunction_attribute::*};
 use cudarc::driver::{CudaContext, CudaStream, DriverError, result};
 
-use super::{Driver, Graph, Launch, Properties};
+use super::{Driver, Graph, Language, Launch, Properties};
 use crate::gpu::abi::{Address, KERNELS};
 
 #[repr(align(16))]
@@ -74,6 +74,7 @@ impl Nvidia {
             let context = CudaContext::new(0)?;
             let properties = Properties {
                 name: context.name()?,
+                language: Language::Cuda,
                 multiprocessors: context.attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)? as usize,
                 shared_bytes: context.attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)? as usize,
             };
@@ -93,10 +94,8 @@ impl Nvidia {
             // SAFETY: the module is loaded, and so the function is valid.
             call(&stream, kernel, || unsafe {
                 let function = result::module::get_function(module, name)?;
-                let fixed = result::function::get_function_attribute(function, CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES)?;
-                let (limit, rest) =
-                    (CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, properties.shared_bytes as i32 - fixed);
-                result::function::set_function_attribute(function, limit, rest)?;
+                let limit = CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
+                result::function::set_function_attribute(function, limit, properties.shared_bytes as i32)?;
                 Ok((kernel, Handle(function)))
             })
         };

@@ -1,19 +1,24 @@
-// All of the inline PTX. The emulator has its own form of this file, and `probe.cuh` tests both.
+// All of the inline PTX. The emulator has its own form of this file, and `trials.h` tests both.
 #pragma once
 
+#include <math.h>
 #include <stdint.h>
 
 #define DEVICE __device__ __forceinline__
 #define UNROLL _Pragma("unroll")
-#define SHARED(name, ...) __shared__ Same<__VA_ARGS__> name
+// CUDA needs no address spaces.
+#define GLOBAL
+#define SHARED
+#define THREAD
+#define CONSTANT constexpr
 // `blocks` is how many must fit on a multiprocessor at once, which limits their registers.
 #define KERNEL(name, Args, threads, blocks) \
     extern "C" __global__ void __launch_bounds__(threads, blocks) name(const __grid_constant__ Args args)
 
-template <class T>
-using Same = T;
+// Whether `copy_async` returns before it has copied.
+constexpr bool COPIES_AHEAD = true;
 
-DEVICE uint8_t* dynamic_shared() {
+DEVICE uint8_t* shared_memory() {
     extern __shared__ __align__(16) uint8_t bytes[];
     return bytes;
 }
@@ -30,6 +35,17 @@ DEVICE void await_previous_kernel() {
 template <class T>
 DEVICE T shuffle(T value, int from_lane) {
     return __shfl_sync(~0u, value, from_lane);
+}
+
+// For values that pass between the blocks of one launch.
+template <class T>
+DEVICE void publish(T* to, T value) {
+    *to = value;
+}
+
+template <class T>
+DEVICE T read_published(const T* from) {
+    return __ldcg(from);
 }
 
 DEVICE void prefetch_to_l2(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }

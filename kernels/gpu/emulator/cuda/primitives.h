@@ -1,23 +1,12 @@
-// What CUDA and `../primitives.cuh` give a kernel, for the CPU.
+// What CUDA and `../../cuda/primitives.h` give a kernel, for the CPU.
 #pragma once
 
-#include <algorithm>
-#include <array>
-#include <bit>
-#include <cmath>
+#define GLOBAL
+#define SHARED
+#define THREAD
+#define CONSTANT constexpr
 
-#include "launch.h"
-
-#define DEVICE inline
-#define UNROLL
-#define SHARED(name, ...)                                             \
-    static thread_local emulator::Shared<__VA_ARGS__> name##_storage; \
-    auto& name = name##_storage.get()
-#define KERNEL(name, Args, threads, blocks)                                                               \
-    static void name##_kernel(const Args& args);                                                          \
-    static const auto name##_entry = emulator::kernels[#name] = {                                         \
-        [](const void* args) { name##_kernel(*static_cast<const Args*>(args)); }, sizeof(Args), threads}; \
-    static void name##_kernel(const Args& args)
+constexpr bool COPIES_AHEAD = true, FLUSHES_SUBNORMALS = false;
 
 struct alignas(8) uint2 {
     uint32_t x, y;
@@ -51,15 +40,23 @@ T __ldg(const T* address) {
 }
 
 template <class T>
-T __ldcg(const T* address) {
+void publish(T* to, T value) {
+    *to = value;
+}
+
+template <class T>
+T read_published(const T* address) {
     return *address;
 }
 
 inline int atomicAdd(int* address, int amount) { return (*address += amount) - amount; }
+inline int atomicAdd_block(int* address, int amount) { return atomicAdd(address, amount); }
 inline void __threadfence() {}
 inline void __syncthreads() { emulator::block.pause(emulator::Fiber::AtBarrier); }
 
-namespace emulator {
+namespace instructions {
+
+using namespace emulator;
 
 inline void require_alignment(const void* address, size_t bytes) {
     if (reinterpret_cast<uintptr_t>(address) % bytes != 0) block.fail("a misaligned address");
@@ -67,29 +64,10 @@ inline void require_alignment(const void* address, size_t bytes) {
 
 inline float bf16_value(uint16_t bits) { return __uint_as_float(uint32_t(bits) << 16); }
 
-inline float f16_value(uint16_t bits) {
-    static const auto values = [] {
-        std::vector<float> all(1 << 16);
-        for (size_t i = 0; i < all.size(); i++) all[i] = std::bit_cast<_Float16>(uint16_t(i));
-        return all;
-    }();
-    return values[bits];
-}
-
 inline uint32_t round_to_bf16(float x) {
     const uint32_t bits = __float_as_uint(x);
     return std::isnan(x) ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
 }
-
-template <class T>
-struct Shuffle {
-    T value, result;
-    int from_lane;
-
-    static void execute(Shuffle** lanes) {
-        for (int i = 0; i < LANES; i++) lanes[i]->result = lanes[lanes[i]->from_lane % LANES]->value;
-    }
-};
 
 template <bool TRANSPOSED>
 struct LoadMatrices {
@@ -143,24 +121,23 @@ struct Mma {
     [[gnu::noinline]] static void multiply(Mma operands) { with_whole_warp<execute>(operands); }
 };
 
-}  // namespace emulator
+}  // namespace instructions
 
-inline uint8_t* dynamic_shared() { return emulator::block.dynamic_shared.data(); }
 inline void await_previous_kernel() { emulator::block.current->has_awaited_previous_kernel = true; }
 
-template <class T>
-T shuffle(T value, int from_lane) {
-    emulator::Shuffle<T> operands = {value, value, from_lane};
-    emulator::with_whole_warp<emulator::Shuffle<T>::execute>(operands);
-    return operands.result;
+inline void check_thread_at_exit() {
+    if (emulator::block.current->has_awaited_previous_kernel) return;
+    emulator::block.fail("a thread left without awaiting the kernel before");
 }
+
+using emulator::shuffle;
 
 // Reads, so that a bad address shows.
 inline void prefetch_to_l2(const void* address) { (void)*static_cast<const volatile char*>(address); }
 
 template <int WORDS>
 void load_once(uint32_t (&to)[WORDS], const void* from) {
-    emulator::require_alignment(from, sizeof to);
+    instructions::require_alignment(from, sizeof to);
     std::memcpy(to, from, sizeof to);
 }
 
@@ -168,8 +145,8 @@ void load_once(uint32_t (&to)[WORDS], const void* from) {
 // starting while another thread still reads.
 inline void copy_async(void* to, const void* from, bool present = true) {
     static constexpr uint4 ZEROS = {};
-    emulator::require_alignment(to, 16);
-    emulator::require_alignment(from, 16);
+    instructions::require_alignment(to, 16);
+    instructions::require_alignment(from, 16);
     std::memset(to, emulator::POISON, 16);
     emulator::Fiber& fiber = *emulator::block.current;
     fiber.copies.push_back({to, present ? from : &ZEROS, fiber.committed_groups});
@@ -187,21 +164,21 @@ void await_copies() {
     });
 }
 
-inline void load_matrices(uint32_t (&to)[4], const void* row) { emulator::LoadMatrices<false>::load(to, row); }
+inline void load_matrices(uint32_t (&to)[4], const void* row) { instructions::LoadMatrices<false>::load(to, row); }
 inline void load_matrices_transposed(uint32_t (&to)[4], const void* row) {
-    emulator::LoadMatrices<true>::load(to, row);
+    instructions::LoadMatrices<true>::load(to, row);
 }
 
 inline void mma_f16(float (&c)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
-    emulator::Mma<emulator::f16_value>::multiply({c, a, {b0, b1}});
+    instructions::Mma<emulator::f16_value>::multiply({c, a, {b0, b1}});
 }
 
 inline void mma_bf16(float (&c)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
-    emulator::Mma<emulator::bf16_value>::multiply({c, a, {b0, b1}});
+    instructions::Mma<instructions::bf16_value>::multiply({c, a, {b0, b1}});
 }
 
 inline uint32_t pack_bf16(float low, float high) {
-    return emulator::round_to_bf16(low) | emulator::round_to_bf16(high) << 16;
+    return instructions::round_to_bf16(low) | instructions::round_to_bf16(high) << 16;
 }
 
 inline uint32_t pack_f16(float low, float high) {
@@ -212,7 +189,7 @@ inline uint32_t pack_f16(float low, float high) {
 }
 
 inline uint32_t fma_bf16(uint32_t a, uint32_t b, uint32_t c) {
-    using emulator::bf16_value;
+    using instructions::bf16_value;
     const auto half = [&](int shift) {
         return bf16_value(a >> shift) * bf16_value(b >> shift) + bf16_value(c >> shift);
     };

@@ -4,82 +4,26 @@
 // score them and the columns while they sum them, so that even values 512 wide fit in registers.
 #pragma once
 
-#include "store.cuh"
-
-ABI constexpr int ATTEND_THREADS = 128;
-ABI constexpr int ATTEND_ENTRIES = 64;
-// After each row in shared memory, to put neighbours in different banks.
-ABI constexpr int ROW_PADDING = 8;
-constexpr int ATTEND_WARPS = ATTEND_THREADS / WARP;
-
-// Consecutive rows of one sequence. With pooled entries, there is only one.
-ABI struct QueryTile {
-    int first_row;
-    int rows;
-    int position;
-    // The pages of the positions' own entries, from page `skipped` on.
-    const int* own_pages;
-    int skipped;
-    const int* pooled_pages;
-};
-
-// An entry for each run of positions, in the page where the run ends.
-ABI struct Pooled {
-    Table table;
-    int run;
-};
-
-DEVICE const f16* pooled_entry(const Pooled& pooled, const int* pages, int index) {
-    const int end = (index + 1) * pooled.run - 1;
-    return pooled.table.at(pages[end / PAGE_TOKENS], 0, end % PAGE_TOKENS / pooled.run);
-}
-
-// The grid is (tiles, heads of the cache times parts of their groups, splits of the entries).
-ABI struct Attend {
-    const QueryTile* tiles;
-    // A page for each row. A key is as wide as a query, and starts its entry.
-    Table queries;
-    // How many of a group's heads a block takes.
-    int tile_heads;
-    Table own;
-    int window;
-    // None if its run is zero.
-    Pooled pooled;
-    // `[row][top_k]`: the pooled entries that a row sees, if it has more than that. Null if it sees all.
-    const int* chosen;
-    int top_k;
-    int value_offset;
-    int value_width;
-    float scale;
-    const float* sinks;
-    // `[row][head][distance]`, or null.
-    const float* biases;
-    int distances;
-    // Two lots of entries in shared memory, if they fit, or one.
-    int stages;
-    // A split has at least this many entries.
-    int least_entries;
-    float* partials;
-    int* arrivals;
-    Target y;
-    // The results again, ready for a product. May be null.
-    bf16* next_x;
-};
+#include "entries.h"
 
 // For `16 * BANDS` queries, and values up to `64 * CHUNKS` wide. A lane has two queries of each band.
 template <int BANDS, int CHUNKS>
 class Attention {
-    static constexpr int QUERIES = 16 * BANDS, OWNED = 2 * BANDS, WEIGHT_STRIDE = ATTEND_ENTRIES + ROW_PADDING;
+    static CONSTANT int QUERIES = 16 * BANDS, OWNED = 2 * BANDS, WEIGHT_STRIDE = ATTEND_ENTRIES + ROW_PADDING;
     // Finite, so that a query which has seen nothing yet gives weights of zero and not NaN.
-    static constexpr float NO_PEAK = -1e30f;
+    static CONSTANT float NO_PEAK = -1e30f;
 
-    const Attend& args;
+    const THREAD Attend& args;
     const QueryTile tile;
     int group, cache_head, first_in_group;
     // The block's list of entries is `own_count` positions from `oldest` on, and then the pooled ones.
     int oldest, own_count, count;
-    const int* chosen = nullptr;
-    f16 *queries, *weights, *stages;
+    const GLOBAL int* chosen = nullptr;
+    // `[warp][query]`
+    SHARED float* const by_warp = own_shared<float>();
+    SHARED f16* const weights = reinterpret_cast<SHARED f16*>(by_warp + ATTEND_WARPS * QUERIES);
+    SHARED f16* const queries = weights + QUERIES * WEIGHT_STRIDE;
+    const Entries entries;
 
     // Scores are in powers of two. Until the end, each lane's totals cover only its own entries.
     float peaks[OWNED], totals[OWNED] = {};
@@ -98,12 +42,8 @@ class Attention {
     static DEVICE int owned_query(int owned) { return 8 * owned + fragment_row(); }
     static DEVICE int first_column(int chunk) { return (chunk * ATTEND_WARPS + warp()) * 16; }
     DEVICE int query_stride() const { return args.queries.width + ROW_PADDING; }
-    DEVICE int entry_stride() const { return args.own.width + ROW_PADDING; }
-    DEVICE f16* stage(int start) const {
-        return stages + start / ATTEND_ENTRIES % args.stages * ATTEND_ENTRIES * entry_stride();
-    }
 
-    DEVICE const f16* entry(int index) const {
+    DEVICE const GLOBAL f16* entry(int index) const {
         if (index >= own_count) {
             return pooled_entry(args.pooled, tile.pooled_pages, chosen ? chosen[index - own_count] : index - own_count);
         }
@@ -111,45 +51,27 @@ class Attention {
         return args.own.at(tile.own_pages[position / PAGE_TOKENS - tile.skipped], cache_head, position % PAGE_TOKENS);
     }
 
-    // Eight threads copy each row. Missing rows become zeros, since even a weight of zero would keep a NaN.
-    template <int ROWS, class Source>
-    static DEVICE void copy_rows(f16* to, const Table& table, Source source) {
-        constexpr int PASS_ROWS = ATTEND_THREADS / 8;
-        const f16* from[ROWS / PASS_ROWS];
-        UNROLL for (int pass = 0; pass < ROWS / PASS_ROWS; pass++) {
-            from[pass] = source(pass * PASS_ROWS + threadIdx.x / 8);
-        }
-        UNROLL for (int pass = 0; pass < ROWS / PASS_ROWS; pass++) {
-            f16* row = to + (pass * PASS_ROWS + threadIdx.x / 8) * (table.width + ROW_PADDING);
-            for (int i = threadIdx.x % 8 * 8; i < table.width; i += 64) {
-                copy_async(row + i, from[pass] ? from[pass] + i : table.entries, from[pass]);
-            }
-        }
-        commit_copies();
-    }
-
     DEVICE void fetch(int start) const {
-        copy_rows<ATTEND_ENTRIES>(stage(start), args.own,
-                                  [&](int i) { return start + i < count ? entry(start + i) : nullptr; });
+        entries.fetch(start, count, [&](int index) { return entry(index); });
     }
 
     // Combines each query's values from all lanes and warps.
     template <class Op>
-    static DEVICE void reduce_by_query(float (&values)[OWNED]) {
-        SHARED(by_warp, float[ATTEND_WARPS][QUERIES]);
+    DEVICE void reduce_by_query(THREAD float (&values)[OWNED]) const {
         UNROLL for (int i = 0; i < OWNED; i++) {
-            const float value = warp_reduce<Op, 4>(values[i]);
-            if (lane() % 4 == 0) by_warp[warp()][owned_query(i)] = value;
+            const float value = warp_reduce<Op, QUARTER_BITS>(values[i]);
+            if (fragment_quarter() == 0) by_warp[warp() * QUERIES + owned_query(i)] = value;
         }
         __syncthreads();
         UNROLL for (int i = 0; i < OWNED; i++) {
-            values[i] = by_warp[0][owned_query(i)];
-            UNROLL for (int w = 1; w < ATTEND_WARPS; w++) values[i] = Op()(values[i], by_warp[w][owned_query(i)]);
+            const SHARED float* all = by_warp + owned_query(i);
+            values[i] = all[0];
+            UNROLL for (int other = 1; other < ATTEND_WARPS; other++) values[i] = Op()(values[i], all[other * QUERIES]);
         }
     }
 
     // Moves a query's running softmax to a peak that may be higher.
-    DEVICE void raise_peak(int owned, float peak) {
+    DEVICE void raise_peak(int owned, float peak) THREAD {
         peak = fmaxf(peak, peaks[owned]);
         const float fading = exp2f(peaks[owned] - peak);
         peaks[owned] = peak;
@@ -158,40 +80,38 @@ class Attention {
     }
 
     // A lane has four columns of each chunk for each of its queries.
-    DEVICE float& sum(int owned, int i) { return sums[owned / 2][i / 2][owned % 2 * 2 + i % 2]; }
+    DEVICE THREAD float& sum(int owned, int i) THREAD { return sums[owned / 2][i / 2][owned % 2 * 2 + i % 2]; }
 
     // The scores of a warp's 16 entries: four for each of a lane's queries, in two pairs.
-    DEVICE void score(float (&scores)[OWNED][4], int start) const {
+    DEVICE void score(THREAD float (&scores)[OWNED][4], int start) const {
         float products[BANDS][2][4] = {};
-        const f16* keys =
-            stage(start) + (16 * warp() + lane() % 8 + lane() / 16 * 8) * entry_stride() + lane() / 8 % 2 * 8;
         for (int column = 0; column < args.queries.width; column += 16) {
-            uint32_t key[4], query[4];
-            load_matrices(key, keys + column);
+            Pair key[4], query[4];
+            entries.load_keys(key, start, 16 * warp(), column);
             UNROLL for (int band = 0; band < BANDS; band++) {
-                load_matrices(query, queries + (16 * band + lane() % 16) * query_stride() + column + lane() / 16 * 8);
+                load_left(query, queries + 16 * band * query_stride() + column, query_stride());
                 mma_f16(products[band][0], query, key[0], key[1]);
                 mma_f16(products[band][1], query, key[2], key[3]);
             }
         }
         UNROLL for (int owned = 0; owned < OWNED; owned++) {
-            const auto [row, head, exists] = query(owned_query(owned));
+            const Query own = query(owned_query(owned));
             UNROLL for (int i = 0; i < 4; i++) {
                 const int index = start + 16 * warp() + i / 2 * 8 + fragment_column() + i % 2;
-                const int distance = tile.position + row - (oldest + index);
+                const int distance = tile.position + own.row - (oldest + index);
                 const bool is_seen =
-                    exists && (index < own_count ? distance >= 0 && distance < args.window : index < count);
+                    own.exists && (index < own_count ? distance >= 0 && distance < args.window : index < count);
                 float score = products[owned / 2][i / 2][owned % 2 * 2 + i % 2] * args.scale;
                 if (args.biases && is_seen && distance < args.distances) {
-                    score += args.biases[(size_t(tile.first_row + row) * args.queries.heads + head) * args.distances +
-                                         distance];
+                    const size_t head = size_t(tile.first_row + own.row) * args.queries.heads + own.head;
+                    score += args.biases[head * args.distances + distance];
                 }
                 scores[owned][i] = is_seen ? score * LOG2_E : -INFINITY;
             }
         }
     }
 
-    DEVICE void weigh(const float (&scores)[OWNED][4]) {
+    DEVICE void weigh(const THREAD float (&scores)[OWNED][4]) THREAD {
         float highest[OWNED];
         UNROLL for (int i = 0; i < OWNED; i++) {
             highest[i] = fmaxf(fmaxf(scores[i][0], scores[i][1]), fmaxf(scores[i][2], scores[i][3]));
@@ -199,29 +119,26 @@ class Attention {
         reduce_by_query<Max>(highest);
         UNROLL for (int owned = 0; owned < OWNED; owned++) {
             raise_peak(owned, highest[owned]);
-            f16* row = weights + owned_query(owned) * WEIGHT_STRIDE + 16 * warp() + fragment_column();
+            SHARED f16* row = weights + owned_query(owned) * WEIGHT_STRIDE + 16 * warp() + fragment_column();
             UNROLL for (int i = 0; i < 4; i += 2) {
                 const float low = exp2f(scores[owned][i] - peaks[owned]),
                             high = exp2f(scores[owned][i + 1] - peaks[owned]);
                 totals[owned] += low + high;
-                *reinterpret_cast<uint32_t*>(row + 4 * i) = pack_f16(low, high);
+                *reinterpret_cast<SHARED uint32_t*>(row + 4 * i) = pack_f16(low, high);
             }
         }
         __syncthreads();
     }
 
-    DEVICE void add_values(int start) {
+    DEVICE void add_values(int start) THREAD {
         UNROLL for (int first = 0; first < ATTEND_ENTRIES; first += 16) {
-            uint32_t weight[BANDS][4], value[4];
+            Pair weight[BANDS][4], value[4];
             UNROLL for (int band = 0; band < BANDS; band++) {
-                load_matrices(weight[band],
-                              weights + (16 * band + lane() % 16) * WEIGHT_STRIDE + first + lane() / 16 * 8);
+                load_left(weight[band], weights + 16 * band * WEIGHT_STRIDE + first, WEIGHT_STRIDE);
             }
-            const f16* values =
-                stage(start) + (first + lane() % 16) * entry_stride() + args.value_offset + lane() / 16 * 8;
             UNROLL for (int chunk = 0; chunk < CHUNKS; chunk++) {
                 if (first_column(chunk) >= args.value_width) break;
-                load_matrices_transposed(value, values + first_column(chunk));
+                entries.load_values(value, start, first, args.value_offset + first_column(chunk));
                 UNROLL for (int band = 0; band < BANDS; band++) {
                     mma_f16(sums[band][2 * chunk], weight[band], value[0], value[1]);
                     mma_f16(sums[band][2 * chunk + 1], weight[band], value[2], value[3]);
@@ -231,27 +148,26 @@ class Attention {
     }
 
     // Joins the running softmaxes of all splits, in a fixed order. True in the one block that then has the whole.
-    DEVICE bool gather_splits(int splits) {
+    DEVICE bool gather_splits(int splits) THREAD {
         constexpr int FIELDS = 2 + 4 * CHUNKS;
         const size_t task = blockIdx.y * gridDim.x + blockIdx.x;
         const auto partial = [&](int split, int owned) {
             return args.partials + ((task * gridDim.z + split) * OWNED + owned) * FIELDS * ATTEND_THREADS + threadIdx.x;
         };
         UNROLL for (int owned = 0; owned < OWNED; owned++) {
-            float* fields = partial(blockIdx.z, owned);
-            fields[0] = peaks[owned], fields[ATTEND_THREADS] = totals[owned];
+            GLOBAL float* fields = partial(blockIdx.z, owned);
+            publish(fields, peaks[owned]), publish(fields + ATTEND_THREADS, totals[owned]);
             peaks[owned] = NO_PEAK, totals[owned] = 0;
             UNROLL for (int i = 0; i < 4 * CHUNKS; i++) {
-                fields[(2 + i) * ATTEND_THREADS] = sum(owned, i);
+                publish(fields + (2 + i) * ATTEND_THREADS, sum(owned, i));
                 sum(owned, i) = 0;
             }
         }
         if (!is_last_to_arrive(args.arrivals + task, splits)) return false;
         for (int split = 0; split < splits; split++) {
             UNROLL for (int owned = 0; owned < OWNED; owned++) {
-                const auto field = [fields = partial(split, owned)](int i) {
-                    return __ldcg(fields + i * ATTEND_THREADS);
-                };
+                const GLOBAL float* fields = partial(split, owned);
+                const auto field = [&](int i) { return read_published(fields + i * ATTEND_THREADS); };
                 const float peak = field(0);
                 raise_peak(owned, peak);
                 const float share = exp2f(peak - peaks[owned]);
@@ -262,13 +178,13 @@ class Attention {
         return true;
     }
 
-    DEVICE void write() {
+    DEVICE void write() THREAD {
         UNROLL for (int owned = 0; owned < OWNED; owned++) {
-            const auto [row, head, exists] = query(owned_query(owned));
-            if (!exists) continue;
+            const Query own = query(owned_query(owned));
+            if (!own.exists) continue;
             const float factor =
-                1 / (totals[owned] + (args.sinks ? exp2f(args.sinks[head] * LOG2_E - peaks[owned]) : 0));
-            const size_t start = size_t(tile.first_row + row) * args.y.width + head * args.value_width;
+                1 / (totals[owned] + (args.sinks ? exp2f(args.sinks[own.head] * LOG2_E - peaks[owned]) : 0));
+            const size_t start = size_t(tile.first_row + own.row) * args.y.width + own.head * args.value_width;
             UNROLL for (int i = 0; i < 4 * CHUNKS; i++) {
                 const int column = first_column(i / 4) + i / 2 % 2 * 8 + fragment_column() + i % 2;
                 if (column >= args.value_width) continue;
@@ -278,7 +194,8 @@ class Attention {
         }
     }
 
-    DEVICE explicit Attention(const Attend& args) : args(args), tile(args.tiles[blockIdx.x]) {
+    DEVICE explicit Attention(const THREAD Attend& args)
+        : args(args), tile(args.tiles[blockIdx.x]), entries(args, queries + QUERIES * query_stride()) {
         group = args.queries.heads / args.own.heads;
         const int parts = ceil_div(group, args.tile_heads);
         cache_head = blockIdx.y / parts, first_in_group = blockIdx.y % parts * args.tile_heads;
@@ -288,13 +205,10 @@ class Attention {
         if (args.chosen && runs > args.top_k) chosen = args.chosen + size_t(tile.first_row) * args.top_k;
         count = own_count + (chosen ? args.top_k : runs);
 
-        queries = reinterpret_cast<f16*>(dynamic_shared());
-        weights = queries + QUERIES * query_stride();
-        stages = weights + QUERIES * WEIGHT_STRIDE;
-        UNROLL for (float& peak : peaks) peak = NO_PEAK;
+        UNROLL for (int owned = 0; owned < OWNED; owned++) peaks[owned] = NO_PEAK;
     }
 
-    DEVICE void attend() {
+    DEVICE void attend() THREAD {
         const int share =
             ceil_div(max(ceil_div(count, gridDim.z), args.least_entries), ATTEND_ENTRIES) * ATTEND_ENTRIES;
         const int first = blockIdx.z * share, end = min(first + share, count);
@@ -323,7 +237,7 @@ class Attention {
     }
 
 public:
-    static DEVICE void run(const Attend& args) {
+    static DEVICE void run(const THREAD Attend& args) {
         await_previous_kernel();
         Attention(args).attend();
     }
@@ -331,28 +245,9 @@ public:
 
 // Named for the widest value, and the number of queries.
 KERNEL(attend_128_by_16, Attend, ATTEND_THREADS, 3) { Attention<1, 2>::run(args); }
+KERNEL(attend_128_by_32, Attend, ATTEND_THREADS, 2) { Attention<2, 2>::run(args); }
 KERNEL(attend_128_by_64, Attend, ATTEND_THREADS, 2) { Attention<4, 2>::run(args); }
 KERNEL(attend_256_by_16, Attend, ATTEND_THREADS, 1) { Attention<1, 4>::run(args); }
 KERNEL(attend_256_by_32, Attend, ATTEND_THREADS, 1) { Attention<2, 4>::run(args); }
 KERNEL(attend_512_by_16, Attend, ATTEND_THREADS, 1) { Attention<1, 8>::run(args); }
 KERNEL(attend_512_by_32, Attend, ATTEND_THREADS, 1) { Attention<2, 8>::run(args); }
-
-// Each head's bias for each distance, from its features and a table whose last column is for distance zero.
-ABI struct DistanceBiases {
-    View features;
-    View table;
-    int rank;
-    int distances;
-    Target y;
-};
-
-KERNEL(distance_biases, DistanceBiases, ROW_THREADS, 1) {
-    fill(args.y, [&](int row, int column) {
-        const float* features = args.features[row] + column / args.distances * args.rank;
-        float bias = 0;
-        for (int i = 0; i < args.rank; i++) {
-            bias += features[i] * args.table[i][args.distances - 1 - column % args.distances];
-        }
-        return bias;
-    });
-}

@@ -1,37 +1,37 @@
 // Rows of a packed matrix, so that a tied embedding and head are held once.
 #pragma once
 
-#include "tile.cuh"
+#include "tile.h"
 
-ABI constexpr int EMBED_THREADS = 256;
+ABI CONSTANT int EMBED_THREADS = 256;
 
 // The grid is (rows).
 ABI struct Embed {
     Matrices weights;
     Format format;
     // The input that each packed column is, or -1. Null if they are in order.
-    const int* columns;
-    const int* ids;
+    const GLOBAL int* columns;
+    const GLOBAL int* ids;
     float scale;
     Target y;
 };
 
 template <Format FORMAT>
-DEVICE void embed_row(const Embed& args, int row) {
+DEVICE void embed_row(const THREAD Embed& args, int row) {
     const int id = args.ids[row], output = id % STRIP_OUTPUTS;
     if (fragment_row() != output % 8) return;
     for (int index = warp(); index < args.weights.strip_tiles; index += EMBED_THREADS / WARP) {
         Tile<FORMAT> tile;
         tile.load(args.weights, args.weights.strip(0, id / STRIP_OUTPUTS), index);
         UNROLL for (int span = 0; span < TILE_SPANS; span++) {
-            uint32_t weights[2][4];
+            Pair weights[2][4];
             tile.unpack(weights, span);
             UNROLL for (int i = 0; i < 8; i++) {
-                const int packed = index * TILE_INPUTS + span * SPAN_INPUTS + lane() % 4 * 8 + i;
+                const int packed = index * TILE_INPUTS + span * SPAN_INPUTS + fragment_quarter() * 8 + i;
                 const int column = args.columns ? args.columns[packed] : packed;
-                const uint32_t pair = output < 8 ? weights[i / 4][i & 2] : weights[i / 4][(i & 2) + 1];
+                const Pair pair = output < 8 ? weights[i / 4][i & 2] : weights[i / 4][(i & 2) + 1];
                 if (column >= 0 && column < args.y.width) {
-                    args.y[row][column] = from_bf16(pair >> i % 2 * 16) * args.scale;
+                    args.y[row][column] = weight_in(pair, i % 2) * args.scale;
                 }
             }
         }

@@ -1,13 +1,13 @@
 // Operations on each row by itself. The first axis of every grid here is the rows.
 #pragma once
 
-#include "collective.cuh"
+#include "collective.h"
 
-ABI constexpr int ROW_THREADS = 256;
+ABI CONSTANT int ROW_THREADS = 256;
 
 // Gives each thread one element of `y`, with the grid's second axis along the row.
 template <class Value>
-DEVICE void fill(const Target& y, Value value) {
+DEVICE void fill(const THREAD Target& y, Value value) {
     await_previous_kernel();
     const int row = blockIdx.x, column = blockIdx.y * ROW_THREADS + threadIdx.x;
     if (row < *y.count && column < y.width) y[row][column] = value(row, column);
@@ -16,21 +16,21 @@ DEVICE void fill(const Target& y, Value value) {
 // Makes the input of a product: normalized, in the order of its weights, padded with zeros, and in bf16.
 ABI struct Prepare {
     View x;
-    const int* count;
+    const GLOBAL int* count;
     Norm norm;
     // A row has this many `inputs` for each block of a block-diagonal matrix.
     int blocks;
     int inputs;
     // The input that each of the `padded` columns is, or -1. Null if they are in order.
-    const int* columns;
+    const GLOBAL int* columns;
     int padded;
-    bf16* prepared;
+    GLOBAL bf16* prepared;
 };
 
 KERNEL(prepare, Prepare, 1024, 1) {
     await_previous_kernel();
     if (int(blockIdx.x) >= *args.count) return;
-    const float* x = args.x[blockIdx.x];
+    const GLOBAL float* x = args.x[blockIdx.x];
     float factor = 1;
     if (args.norm.weight) {
         float squares = 0;
@@ -48,7 +48,7 @@ KERNEL(prepare, Prepare, 1024, 1) {
 }
 
 // The factor that normalizes a head, worked out by one warp.
-DEVICE float head_factor(const Norm& norm, const float* head, int size) {
+DEVICE float head_factor(const THREAD Norm& norm, const GLOBAL float* head, int size) {
     float squares = 0;
     for (int i = lane(); i < size; i += WARP) squares += head[i] * head[i];
     return norm.factor(warp_reduce<Sum>(squares), size);
@@ -66,7 +66,8 @@ KERNEL(row_norm, NormalizeHeads, ROW_THREADS, 1) {
     await_previous_kernel();
     const int row = blockIdx.x, start = (blockIdx.y * (ROW_THREADS / WARP) + warp()) * args.size;
     if (row >= *args.y.count || start >= args.y.width) return;
-    const float *head = args.x[row] + start, factor = head_factor(args.norm, head, args.size);
+    const GLOBAL float* head = args.x[row] + start;
+    const float factor = head_factor(args.norm, head, args.size);
     for (int i = lane(); i < args.size; i += WARP) args.y[row][start + i] = head[i] * factor * args.norm.weight[i];
 }
 
@@ -80,7 +81,7 @@ ABI struct RotateEnds {
 KERNEL(row_rotate_ends, RotateEnds, ROW_THREADS, 1) {
     fill(args.y, [&](int row, int column) {
         const int turned = column % args.head_size - (args.head_size - 2 * args.rotation.pairs);
-        const float* x = args.x[row] + column;
+        const GLOBAL float* x = args.x[row] + column;
         if (turned < 0) return *x;
         return *x * args.rotation.cos[row][turned / 2] +
                (turned % 2 ? x[-1] : -x[1]) * args.rotation.sin[row][turned / 2];
@@ -95,7 +96,7 @@ ABI struct Combine {
     // Each element of `other` goes with this many of `x`.
     View other;
     int run;
-    const float* bias;
+    const GLOBAL float* bias;
     float scale;
     float offset;
     Target y;
@@ -117,7 +118,7 @@ KERNEL(row_combine, Combine, ROW_THREADS, 1) {
 
 ABI struct Select {
     View x;
-    const int* rows;
+    const GLOBAL int* rows;
     Target y;
 };
 
@@ -131,25 +132,27 @@ ABI struct JoinedPart {
 };
 
 ABI struct Join {
-    const JoinedPart* parts;
+    const GLOBAL JoinedPart* parts;
     int head_size;
     Target y;
 };
 
 KERNEL(row_join, Join, ROW_THREADS, 1) {
     fill(args.y, [&](int row, int column) {
-        const JoinedPart* part = args.parts;
+        const GLOBAL JoinedPart* part = args.parts;
         int at = column % args.head_size;
         while (at >= part->head_size) at -= part++->head_size;
-        return part->x[row][column / args.head_size * part->head_size + at];
+        const View x = part->x;
+        return x[row][column / args.head_size * part->head_size + at];
     });
 }
 
 // Rows of one width.
 ABI struct Sources {
-    const View* each;
+    const GLOBAL View* each;
     int count;
     int width;
+    DEVICE View operator[](int index) const { return each[index]; }
 };
 
 ABI struct Blend {
@@ -160,16 +163,19 @@ ABI struct Blend {
 
 KERNEL(row_blend, Blend, ROW_THREADS, 1) {
     fill(args.y, [&](int row, int column) {
-        const auto [sources, count, width] = args.sources;
-        const float* weights = args.weights[row] + column / width;
+        const int width = args.sources.width;
+        const GLOBAL float* weights = args.weights[row] + column / width;
         float sum = 0;
-        for (int i = 0; i < count; i++) sum += weights[i * (args.y.width / width)] * sources[i][row][column % width];
+        for (int i = 0; i < args.sources.count; i++) {
+            sum += weights[i * (args.y.width / width)] * args.sources[i][row][column % width];
+        }
         return sum;
     });
 }
 
 // By one thread.
-DEVICE void softmax_in_place(float* values, int count) {
+template <class Pointer>
+DEVICE void softmax_in_place(Pointer values, int count) {
     float peak = -INFINITY, total = 0;
     for (int i = 0; i < count; i++) peak = fmaxf(peak, values[i]);
     for (int i = 0; i < count; i++) total += values[i] = expf(values[i] - peak);
@@ -186,9 +192,9 @@ KERNEL(row_weigh, Weigh, ROW_THREADS, 1) {
     await_previous_kernel();
     const int row = blockIdx.x;
     if (row >= *args.y.count) return;
-    const auto [sources, count, width] = args.sources;
+    const int count = args.sources.count, width = args.sources.width;
     for (int source = 0; source < count; source++) {
-        const float* x = sources[source][row];
+        const GLOBAL float* x = args.sources[source][row];
         float squares = 0, sum = 0;
         for (int i = threadIdx.x; i < width; i += ROW_THREADS) {
             squares += x[i] * x[i];
@@ -200,7 +206,7 @@ KERNEL(row_weigh, Weigh, ROW_THREADS, 1) {
     if (threadIdx.x == 0) softmax_in_place(args.y[row], count);
 }
 
-// A lane takes a line of the matrix, so `side` is at most a warp.
+// The matrix is in shared memory, and a lane takes a line of it, so `side` is at most a warp.
 ABI struct Sinkhorn {
     View logits;
     int side;
@@ -210,11 +216,11 @@ ABI struct Sinkhorn {
 };
 
 KERNEL(row_sinkhorn, Sinkhorn, WARP, 1) {
-    SHARED(matrix, float[WARP * WARP]);
+    SHARED float* matrix = own_shared<float>();
     await_previous_kernel();
     const int row = blockIdx.x, side = args.side, line = lane(), length = line < side ? side : 0;
     if (row >= *args.y.count) return;
-    float* own = matrix + line * side;
+    SHARED float* own = matrix + line * side;
     for (int i = 0; i < length; i++) own[i] = args.logits[row][line * side + i];
     softmax_in_place(own, length);
     for (int i = 0; i < length; i++) own[i] += args.eps;

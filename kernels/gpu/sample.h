@@ -1,12 +1,12 @@
 // Logits to a token, by the method of the host's sampler and from the same noise. A block takes a row.
 #pragma once
 
-#include "collective.cuh"
+#include "collective.h"
 
-ABI constexpr int SAMPLE_THREADS = 1024;
+ABI CONSTANT int SAMPLE_THREADS = 1024;
 // In place of a token.
-ABI constexpr int NOT_FINITE = 0x7fffffff;
-ABI constexpr int NOTHING_ALLOWED = 0x7ffffffe;
+ABI CONSTANT int NOT_FINITE = 0x7fffffff;
+ABI CONSTANT int NOTHING_ALLOWED = 0x7ffffffe;
 
 ABI struct Change {
     int token;
@@ -16,10 +16,10 @@ ABI struct Change {
 ABI struct Draw {
     bool is_imposed;
     int imposed;
-    const Change* changes;
+    const GLOBAL Change* changes;
     int change_count;
     // A bit for each token, or null. Tokens past its end are ruled out.
-    const uint32_t* mask;
+    const GLOBAL uint32_t* mask;
     int mask_words;
     float temperature;
     // Zero for no limit.
@@ -27,7 +27,7 @@ ABI struct Draw {
     float top_p;
     float min_p;
     // The two keys of the host's noise.
-    const uint32_t* keys;
+    const GLOBAL uint32_t* keys;
     bool wants_logprobs;
     int top_logprobs;
 };
@@ -39,11 +39,11 @@ struct Scored {
 
 ABI struct Sample {
     View logits;
-    const Draw* draws;
+    const GLOBAL Draw* draws;
     // Room to work in, as large as the logits.
     Target scores;
     // For each row, the token and then the likeliest ones.
-    Scored* results;
+    GLOBAL Scored* results;
     int row_results;
 };
 
@@ -59,7 +59,7 @@ DEVICE float wait_of(uint32_t token, uint32_t first_key, uint32_t second_key) {
 
 // A row of the vocabulary, which the whole block passes over.
 struct Vocabulary {
-    const float* values;
+    const GLOBAL float* values;
     int size;
 
     template <class Op, class T, class Term>
@@ -89,7 +89,7 @@ struct Vocabulary {
 
 DEVICE float next_below(float positive) { return positive > 0 ? __uint_as_float(__float_as_uint(positive) - 1) : 0; }
 
-DEVICE int draw_token(const Draw& draw, const Vocabulary& logits, float* scores) {
+DEVICE int draw_token(const GLOBAL Draw& draw, const THREAD Vocabulary& logits, GLOBAL float* scores) {
     const float flaws = logits.reduce<Sum>(0.0f, [&](float logit, int token) {
         const bool allowed = !draw.mask || (token / 32 < draw.mask_words && draw.mask[token / 32] >> token % 32 & 1);
         scores[token] = allowed ? logit : -INFINITY;
@@ -129,11 +129,11 @@ KERNEL(sample, Sample, SAMPLE_THREADS, 1) {
     await_previous_kernel();
     const int row = blockIdx.x;
     if (row >= *args.scores.count) return;
-    const Draw& draw = args.draws[row];
+    const GLOBAL Draw& draw = args.draws[row];
     const Vocabulary logits = {args.logits[row], args.scores.width};
     const int token = draw.is_imposed ? draw.imposed : draw_token(draw, logits, args.scores[row]);
-    Scored* results = args.results + row * args.row_results;
-    if (threadIdx.x == 0) results[0] = {token, 0};
+    GLOBAL Scored* results = args.results + row * args.row_results;
+    if (threadIdx.x == 0) results[0] = Scored{token, 0};
     if (!draw.wants_logprobs || token >= logits.size) return;
 
     Rank rank = logits.best_below(ABOVE_ALL);
@@ -142,6 +142,6 @@ KERNEL(sample, Sample, SAMPLE_THREADS, 1) {
     for (int i = 0; i <= draw.top_logprobs; i++) {
         if (i > 1) rank = logits.best_below(rank);
         const int scored = i == 0 ? token : index_of(rank);
-        if (threadIdx.x == 0) results[i] = {scored, logits.values[scored] - peak - log_total};
+        if (threadIdx.x == 0) results[i] = Scored{scored, logits.values[scored] - peak - log_total};
     }
 }

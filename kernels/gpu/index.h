@@ -1,28 +1,29 @@
 // Chooses the pooled entries that each row attends to.
 #pragma once
 
-#include "attend.cuh"
+#include "attend_plan.h"
+#include "operands.h"
 
-ABI constexpr int INDEX_THREADS = 256;
+ABI CONSTANT int INDEX_THREADS = 256;
 // The entries that a block scores.
-ABI constexpr int INDEX_ENTRIES = 256;
+ABI CONSTANT int INDEX_ENTRIES = 256;
 
 // The first axis of both grids is the tiles, of one row each. Scoring has groups of entries on the second.
 ABI struct Choose {
-    const QueryTile* tiles;
+    const GLOBAL QueryTile* tiles;
     int first_tile;
     Table queries;
     View weights;
     Pooled keys;
     // `[tile][most_entries]`
-    float* scores;
-    size_t most_entries;
+    GLOBAL float* scores;
+    uint64_t most_entries;
     int top_k;
-    int* chosen;
+    GLOBAL int* chosen;
 };
 
 // How many entries the row has to choose from. None, if it can have them all.
-DEVICE int candidates(const Choose& args, const QueryTile& tile) {
+DEVICE int candidates(const THREAD Choose& args, const THREAD QueryTile& tile) {
     const int runs = (tile.position + 1) / args.keys.run;
     return tile.rows > 0 && runs > args.top_k ? runs : 0;
 }
@@ -35,16 +36,16 @@ KERNEL(index_score, Choose, INDEX_THREADS, 1) {
     if (first >= count) return;
 
     // Queries and keys may be in any order so long as it is the same, so a lane reads four elements in a row.
-    const auto four = [](const f16* vector, int column) {
-        return *reinterpret_cast<const uint2*>(vector + column + lane() % 4 * 4);
+    const auto four = [](const GLOBAL f16* vector, int column) {
+        return *reinterpret_cast<const GLOBAL uint2*>(vector + column + fragment_quarter() * 4);
     };
-    const f16* keys[OCTETS];
+    const GLOBAL f16* keys[OCTETS];
     UNROLL for (int octet = 0; octet < OCTETS; octet++) {
         keys[octet] = pooled_entry(args.keys, tile.pooled_pages, min(first + 8 * octet + fragment_row(), count - 1));
     }
     float scores[OCTETS][2] = {};
     for (int band = 0; band < args.queries.heads; band += 16) {
-        const f16* queries[2];
+        const GLOBAL f16* queries[2];
         float weights[2], products[OCTETS][4] = {};
         UNROLL for (int i = 0; i < 2; i++) {
             const int head = band + 8 * i + fragment_row();
@@ -52,10 +53,11 @@ KERNEL(index_score, Choose, INDEX_THREADS, 1) {
             weights[i] = head < args.queries.heads ? args.weights[tile.first_row][head] : 0;
         }
         for (int column = 0; column < args.queries.width; column += 16) {
-            const uint2 upper = four(queries[0], column), lower = four(queries[1], column);
+            Pair query[4], key[2];
+            left_of(query, four(queries[0], column), four(queries[1], column));
             UNROLL for (int octet = 0; octet < OCTETS; octet++) {
-                const uint2 key = four(keys[octet], column);
-                mma_f16(products[octet], {upper.x, lower.x, upper.y, lower.y}, key.x, key.y);
+                right_of(key, four(keys[octet], column));
+                mma_f16(products[octet], query, key[0], key[1]);
             }
         }
         UNROLL for (int i = 0; i < 4 * OCTETS; i++) {
@@ -63,8 +65,7 @@ KERNEL(index_score, Choose, INDEX_THREADS, 1) {
         }
     }
     UNROLL for (int i = 0; i < 2 * OCTETS; i++) {
-        float score = scores[i / 2][i % 2];
-        UNROLL for (int distance = 4; distance < WARP; distance *= 2) score += shuffle(score, lane() ^ distance);
+        const float score = warp_reduce<Sum, ROW_BITS>(scores[i / 2][i % 2]);
         const int entry = first + i / 2 * 8 + fragment_column() + i % 2;
         if (fragment_row() == 0 && entry < count) args.scores[blockIdx.x * args.most_entries + entry] = score;
     }
@@ -76,7 +77,7 @@ KERNEL(index_select, Choose, INDEX_THREADS, 1) {
     const QueryTile tile = args.tiles[args.first_tile + blockIdx.x];
     const int count = candidates(args, tile);
     if (count == 0) return;
-    const float* scores = args.scores + blockIdx.x * args.most_entries;
+    const GLOBAL float* scores = args.scores + blockIdx.x * args.most_entries;
     const Threshold last = kth_largest(scores, count, args.top_k);
     int taken = 0, ties = 0;
     for (int start = 0; start < count; start += INDEX_THREADS) {

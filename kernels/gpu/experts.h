@@ -1,18 +1,18 @@
 // What comes before and after experts' products. A choice is one of a row's experts, numbered `row * each + i`.
 #pragma once
 
-#include "product.cuh"
-#include "rows.cuh"
+#include "job.h"
+#include "rows.h"
 
-ABI constexpr int ROUTE_THREADS = 256;
+ABI CONSTANT int ROUTE_THREADS = 256;
 
 ABI enum class Scoring { Softmax, Sigmoid, SqrtSoftplus };
 
-// A warp routes a row, and the last block to finish sorts all choices by expert. It has an int of dynamic shared memory
-// for each expert.
+// A warp routes a row, and the last block to finish sorts all choices by expert. It has an int of shared memory for
+// each expert.
 ABI struct Route {
     View logits;
-    const int* count;
+    const GLOBAL int* count;
     int experts;
     // The experts that can be chosen. The rest take every row.
     int routed;
@@ -20,27 +20,27 @@ ABI struct Route {
     int each;
     float cap;
     Scoring scoring;
-    const float* bias;
+    const GLOBAL float* bias;
     // `[token][top_k]`, or null.
-    const int* table;
-    const int* tokens;
+    const GLOBAL int* table;
+    const GLOBAL int* tokens;
     bool normalize;
     float tiny;
     float scale;
     // For each choice: its expert, its share, and its place once sorted.
-    int* chosen;
-    float* shares;
-    int* places;
+    GLOBAL int* chosen;
+    GLOBAL float* shares;
+    GLOBAL int* places;
     // The row at each place.
-    int* sources;
+    GLOBAL int* sources;
     // The places cut into tiles of one expert each, and then empty tiles.
-    RowTile* row_tiles;
+    GLOBAL RowTile* row_tiles;
     int tile_rows;
     int tile_count;
-    int* arrivals;
+    GLOBAL int* arrivals;
 };
 
-DEVICE void route_row(const Route& args, int row) {
+DEVICE void route_row(const THREAD Route& args, int row) {
     const auto logit = [&](int expert) { return soft_cap(args.logits[row][expert], args.cap); };
     float peak = -INFINITY, total = 0;
     if (args.scoring == Scoring::Softmax) {
@@ -64,42 +64,45 @@ DEVICE void route_row(const Route& args, int row) {
         }
         return index_of(last = warp_reduce<Max>(best));
     };
-    int* chosen = args.chosen + row * args.each;
+    GLOBAL int* chosen = args.chosen + row * args.each;
     float sum = 0;
     for (int i = 0; i < args.each; i++) {
         const int expert = i >= args.top_k ? args.routed + i - args.top_k
                            : args.table    ? args.table[args.tokens[row] * args.top_k + i]
                                            : next_best();
         sum += score(expert);
-        if (lane() == i % WARP) chosen[i] = expert;
+        if (lane() == i % WARP) publish(chosen + i, expert);
     }
     const float factor = args.scale / (args.normalize ? sum + args.tiny : 1);
-    for (int i = lane(); i < args.each; i += WARP) args.shares[row * args.each + i] = score(chosen[i]) * factor;
+    for (int i = lane(); i < args.each; i += WARP) {
+        args.shares[row * args.each + i] = score(read_published(chosen + i)) * factor;
+    }
 }
 
 // The order within an expert is left to chance, as no row's result depends on it.
-DEVICE void sort_choices(const Route& args, int choices) {
-    int* cursors = reinterpret_cast<int*>(dynamic_shared());
+DEVICE void sort_choices(const THREAD Route& args, int choices) {
+    SHARED int* cursors = own_shared<int>();
     for (int expert = threadIdx.x; expert < args.experts; expert += ROUTE_THREADS) cursors[expert] = 0;
     __syncthreads();
-    for (int i = threadIdx.x; i < choices; i += ROUTE_THREADS) atomicAdd(&cursors[__ldcg(args.chosen + i)], 1);
+    for (int i = threadIdx.x; i < choices; i += ROUTE_THREADS) atomicAdd_block(&cursors[read_published(args.chosen + i)], 1);
     __syncthreads();
 
     int places = 0, tiles = 0;
     for (int start = 0; start < args.experts; start += ROUTE_THREADS) {
         const int expert = start + threadIdx.x, rows = expert < args.experts ? cursors[expert] : 0;
         const int first = block_scan(rows, places);
-        RowTile* tile = args.row_tiles + block_scan(ceil_div(rows, args.tile_rows), tiles);
+        GLOBAL RowTile* tile = args.row_tiles + block_scan(ceil_div(rows, args.tile_rows), tiles);
         for (int done = 0; done < rows; done += args.tile_rows) {
-            *tile++ = {expert, first + done, min(args.tile_rows, rows - done)};
+            *tile++ = RowTile{expert, first + done, min(args.tile_rows, rows - done)};
         }
         if (rows > 0) cursors[expert] = first;
     }
-    for (int tile = tiles + threadIdx.x; tile < args.tile_count; tile += ROUTE_THREADS) args.row_tiles[tile] = {};
+    for (int tile = tiles + threadIdx.x; tile < args.tile_count; tile += ROUTE_THREADS)
+        args.row_tiles[tile] = RowTile{0, 0, 0};
     __syncthreads();
 
     for (int i = threadIdx.x; i < choices; i += ROUTE_THREADS) {
-        args.places[i] = atomicAdd(&cursors[__ldcg(args.chosen + i)], 1);
+        args.places[i] = atomicAdd_block(&cursors[read_published(args.chosen + i)], 1);
         args.sources[args.places[i]] = i / args.each;
     }
 }
@@ -113,8 +116,8 @@ KERNEL(experts_route, Route, ROUTE_THREADS, 1) {
 
 ABI struct Mix {
     View results;
-    const int* places;
-    const float* shares;
+    const GLOBAL int* places;
+    const GLOBAL float* shares;
     int each;
     float scale;
     View residual;

@@ -4,7 +4,7 @@
 // same part of the state in each of them, so only it needs to see what it wrote.
 #pragma once
 
-#include "collective.cuh"
+#include "collective.h"
 
 ABI struct SlotSpan {
     int first_row;
@@ -17,22 +17,23 @@ ABI struct SlotSpan {
 };
 
 ABI struct Chain {
-    const SlotSpan* spans;
+    const GLOBAL SlotSpan* spans;
     int count;
-    DEVICE const SlotSpan* begin() const { return spans; }
-    DEVICE const SlotSpan* end() const { return spans + count; }
 };
 
 ABI struct SlotState {
-    const Chain* chains;
-    float* slots;
-    size_t slot_len;
-    DEVICE const float* before(const SlotSpan& span) const { return slots + span.slot_before * slot_len; }
-    DEVICE float* after(const SlotSpan& span) const { return slots + span.slot_after * slot_len; }
+    const GLOBAL Chain* chains;
+    GLOBAL float* slots;
+    uint64_t slot_len;
+    // Of this block's chain.
+    DEVICE int links() const { return chains[blockIdx.x].count; }
+    DEVICE SlotSpan span(int link) const { return chains[blockIdx.x].spans[link]; }
+    DEVICE const GLOBAL float* before(const THREAD SlotSpan& span) const { return slots + span.slot_before * slot_len; }
+    DEVICE GLOBAL float* after(const THREAD SlotSpan& span) const { return slots + span.slot_after * slot_len; }
 };
 
 // A lane has a channel, and the warps take rows in turn. Each also keeps one past input, which limits the taps.
-ABI constexpr int CONVOLVE_THREADS = 256;
+ABI CONSTANT int CONVOLVE_THREADS = 256;
 
 ABI struct Convolve {
     SlotState state;
@@ -49,7 +50,8 @@ KERNEL(slots_convolve, Convolve, CONVOLVE_THREADS, 1) {
     await_previous_kernel();
     const int channels = args.y.width, channel = blockIdx.y * WARP + lane();
     const bool exists = channel < channels;
-    for (const SlotSpan span : args.state.chains[blockIdx.x]) {
+    for (int link = 0; link < args.state.links(); link++) {
+        const SlotSpan span = args.state.span(link);
         const auto input = [&](int row) {
             if (row >= 0) return args.x[span.first_row + row][channel];
             return span.position == 0 ? 0 : args.state.before(span)[(args.kept + row) * channels + channel];
@@ -69,9 +71,9 @@ KERNEL(slots_convolve, Convolve, CONVOLVE_THREADS, 1) {
 }
 
 // A block has some columns of one head's matrix in its registers, with four lanes to a column.
-ABI constexpr int DELTA_THREADS = 128;
-ABI constexpr int DELTA_COLUMNS = DELTA_THREADS / 4;
-ABI constexpr int DELTA_KEY_SIZE = 128;
+ABI CONSTANT int DELTA_THREADS = 128;
+ABI CONSTANT int DELTA_COLUMNS = DELTA_THREADS / 4;
+ABI CONSTANT int DELTA_KEY_SIZE = 128;
 
 // The grid's third axis is the value heads.
 ABI struct Delta {
@@ -82,8 +84,8 @@ ABI struct Delta {
     int key_heads;
     int key_size;
     int value_size;
-    const float* decay_rates;
-    const float* decay_bias;
+    const GLOBAL float* decay_rates;
+    const GLOBAL float* decay_bias;
     // One, or the size of a key.
     int head_decays;
     bool has_floor;
@@ -97,10 +99,16 @@ struct alignas(16) DeltaRow {
     float query[DELTA_KEY_SIZE], key[DELTA_KEY_SIZE], decay[DELTA_KEY_SIZE], value[DELTA_COLUMNS], strength;
 };
 
+// A block has this many in shared memory.
+ABI CONSTANT int DELTA_ROWS = 16;
+ABI CONSTANT int DELTA_ROW_BYTES = 1680;
+static_assert(sizeof(DeltaRow) == DELTA_ROW_BYTES, "launches make room for this much");
+
 // By one warp.
-DEVICE void prepare_delta_row(const Delta& args, int row, DeltaRow& to) {
+DEVICE void prepare_delta_row(const THREAD Delta& args, int row, SHARED DeltaRow* to) {
     const int head = blockIdx.z, size = args.key_size, key_width = args.key_heads * size;
-    const float *query = args.qkv[row] + head / (gridDim.z / args.key_heads) * size, *key = query + key_width;
+    const GLOBAL float* query = args.qkv[row] + head / (gridDim.z / args.key_heads) * size;
+    const GLOBAL float* key = query + key_width;
     float query_squares = 0, key_squares = 0;
     for (int i = lane(); i < size; i += WARP) query_squares += query[i] * query[i], key_squares += key[i] * key[i];
     const float query_factor = rsqrtf((warp_reduce<Sum>(query_squares) + args.eps) * size);
@@ -108,49 +116,50 @@ DEVICE void prepare_delta_row(const Delta& args, int row, DeltaRow& to) {
     for (int i = lane(); i < DELTA_KEY_SIZE; i += WARP) {
         const int at = head * args.head_decays + i % args.head_decays;
         const float logit = args.decays[row][at] + args.decay_bias[at], rate = args.decay_rates[head];
-        to.decay[i] = expf(args.has_floor ? args.decay_floor * sigmoid(rate * logit) : -rate * softplus(logit));
-        to.query[i] = i < size ? query[i] * query_factor : 0;
-        to.key[i] = i < size ? key[i] * key_factor : 0;
+        to->decay[i] = expf(args.has_floor ? args.decay_floor * sigmoid(rate * logit) : -rate * softplus(logit));
+        to->query[i] = i < size ? query[i] * query_factor : 0;
+        to->key[i] = i < size ? key[i] * key_factor : 0;
     }
     const int column = blockIdx.y * DELTA_COLUMNS + lane();
-    to.value[lane()] = column < args.value_size ? args.qkv[row][2 * key_width + head * args.value_size + column] : 0;
-    if (lane() == 0) to.strength = sigmoid(args.strengths[row][head]);
+    to->value[lane()] = column < args.value_size ? args.qkv[row][2 * key_width + head * args.value_size + column] : 0;
+    if (lane() == 0) to->strength = sigmoid(args.strengths[row][head]);
 }
 
 KERNEL(slots_delta_rule, Delta, DELTA_THREADS, 3) {
-    constexpr int ROWS = 16, OWNED = DELTA_KEY_SIZE / 4;
-    SHARED(prepared, DeltaRow[ROWS]);
+    constexpr int OWNED = DELTA_KEY_SIZE / 4;
+    SHARED DeltaRow* prepared = own_shared<DeltaRow>();
     await_previous_kernel();
     const int head = blockIdx.z, in_block = threadIdx.x / 4, column = blockIdx.y * DELTA_COLUMNS + in_block;
     const auto element = [](int owned) { return owned / 4 * 16 + lane() % 4 * 4 + owned % 4; };
     // Each block's part of a slot is in one piece.
     const int corner = (head * gridDim.y + blockIdx.y) * args.key_size * DELTA_COLUMNS + in_block;
 
-    for (const SlotSpan span : args.state.chains[blockIdx.x]) {
+    for (int link = 0; link < args.state.links(); link++) {
+        const SlotSpan span = args.state.span(link);
         float state[OWNED];
         UNROLL for (int i = 0; i < OWNED; i++) {
             const bool is_stored = span.position > 0 && element(i) < args.key_size;
             state[i] = is_stored ? args.state.before(span)[corner + element(i) * DELTA_COLUMNS] : 0;
         }
-        for (int first = span.first_row; first < span.first_row + span.rows; first += ROWS) {
-            const int rows = min(ROWS, span.first_row + span.rows - first);
+        for (int first = span.first_row; first < span.first_row + span.rows; first += DELTA_ROWS) {
+            const int rows = min(DELTA_ROWS, span.first_row + span.rows - first);
             for (int row = warp(); row < rows; row += DELTA_THREADS / WARP) {
-                prepare_delta_row(args, first + row, prepared[row]);
+                prepare_delta_row(args, first + row, prepared + row);
             }
             __syncthreads();
             for (int row = 0; row < rows; row++) {
-                const DeltaRow& step = prepared[row];
+                const SHARED DeltaRow* step = prepared + row;
                 float recalled = 0, result = 0;
                 UNROLL for (int i = 0; i < OWNED; i++) {
-                    state[i] *= step.decay[element(i)];
-                    recalled += state[i] * step.key[element(i)];
+                    state[i] *= step->decay[element(i)];
+                    recalled += state[i] * step->key[element(i)];
                 }
-                const float change = step.strength * (step.value[in_block] - warp_reduce<Sum, 4>(recalled));
+                const float change = step->strength * (step->value[in_block] - warp_reduce<Sum, 0b11>(recalled));
                 UNROLL for (int i = 0; i < OWNED; i++) {
-                    state[i] += step.key[element(i)] * change;
-                    result += state[i] * step.query[element(i)];
+                    state[i] += step->key[element(i)] * change;
+                    result += state[i] * step->query[element(i)];
                 }
-                result = warp_reduce<Sum, 4>(result);
+                result = warp_reduce<Sum, 0b11>(result);
                 if (lane() % 4 == 0 && column < args.value_size) {
                     args.y[first + row][head * args.value_size + column] = result;
                 }
@@ -187,28 +196,29 @@ KERNEL(slots_pool, Pool, WARP, 1) {
     await_previous_kernel();
     const int width = args.y.width, channel = blockIdx.y * WARP + lane();
     if (channel >= width) return;
-    for (const SlotSpan span : args.state.chains[blockIdx.x]) {
+    for (int link = 0; link < args.state.links(); link++) {
+        const SlotSpan span = args.state.span(link);
         // For this run's entry, and with overlap for the next run's.
         RunningMean own, next;
         if (span.position > 0) {
-            const auto* before = reinterpret_cast<const RunningMean*>(args.state.before(span));
+            const auto before = reinterpret_cast<const GLOBAL RunningMean*>(args.state.before(span));
             own = before[channel];
             if (args.overlap) next = before[width + channel];
         }
         int entry = span.earlier_runs;
         for (int i = 0; i < span.rows; i++) {
             const int row = span.first_row + i, in_run = (span.position + i) % args.run;
-            const auto absorb = [&](RunningMean& mean, int column) {
+            const auto absorb = [&](THREAD RunningMean& mean, int column) {
                 mean.absorb(args.values[row][column], args.scores[row][column] + args.bias[in_run][column]);
             };
             if (args.overlap) absorb(next, channel);
             absorb(own, args.overlap ? width + channel : channel);
             if (in_run == args.run - 1) {
                 args.y[entry++][channel] = own.sum / own.total;
-                own = next, next = {};
+                own = next, next = RunningMean();
             }
         }
-        auto* after = reinterpret_cast<RunningMean*>(args.state.after(span));
+        const auto after = reinterpret_cast<GLOBAL RunningMean*>(args.state.after(span));
         after[channel] = own;
         if (args.overlap) after[width + channel] = next;
     }

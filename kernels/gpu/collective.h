@@ -1,7 +1,39 @@
 // What the threads of a warp, of a block, or of several blocks work out together. All of them must make the call.
 #pragma once
 
-#include "common.cuh"
+#include "common.h"
+
+// Metal lets only a kernel declare shared variables, so those of the functions here start every block's shared memory.
+ABI CONSTANT int EXCHANGE_BYTES = 1408;
+CONSTANT int DIGITS = 256;
+
+struct Threshold {
+    uint32_t key;
+    // How many of the values that have this very key are among the largest.
+    int ties;
+};
+
+struct Exchange {
+    uint64_t by_warp[WARP];
+    int histogram[DIGITS];
+    Threshold found;
+    int is_last;
+};
+static_assert(sizeof(Exchange) <= EXCHANGE_BYTES, "launches make room for this much");
+
+DEVICE SHARED Exchange* exchange() { return reinterpret_cast<SHARED Exchange*>(shared_memory()); }
+
+// The rest, of the size that the launch asked for.
+template <class T>
+DEVICE SHARED T* own_shared() {
+    return reinterpret_cast<SHARED T*>(shared_memory() + EXCHANGE_BYTES);
+}
+
+// A value for each warp. Whoever uses them ends with a barrier.
+template <class T>
+DEVICE SHARED T* warp_values() {
+    return reinterpret_cast<SHARED T*>(exchange()->by_warp);
+}
 
 struct Sum {
     template <class T>
@@ -17,30 +49,30 @@ struct Max {
     }
 };
 
-// Over each run of `LANES` lanes.
-template <class Op, int LANES = WARP, class T>
+// Over the lanes whose numbers differ only in `BITS`.
+template <class Op, int BITS = WARP - 1, class T>
 DEVICE T warp_reduce(T value) {
-    UNROLL for (int distance = LANES / 2; distance > 0; distance /= 2) {
-        value = Op()(value, shuffle(value, lane() ^ distance));
+    UNROLL for (int bit = 4; bit >= 0; bit--) {
+        if (BITS >> bit & 1) value = Op()(value, shuffle(value, lane() ^ 1 << bit));
     }
     return value;
 }
 
 template <class Op, class T>
 DEVICE T block_reduce(T value) {
-    SHARED(by_warp, T[WARP]);
+    SHARED T* by_warp = warp_values<T>();
     value = warp_reduce<Op>(value);
     if (lane() == 0) by_warp[warp()] = value;
     __syncthreads();
     value = by_warp[0];
-    for (int other = 1; other < blockDim.x / WARP; other++) value = Op()(value, by_warp[other]);
+    for (int other = 1; other < int(blockDim.x) / WARP; other++) value = Op()(value, by_warp[other]);
     __syncthreads();
     return value;
 }
 
 // Returns `total` plus the values of the threads before this one, and adds those of all threads to `total`.
-DEVICE int block_scan(int value, int& total) {
-    SHARED(by_warp, int[WARP]);
+DEVICE int block_scan(int value, THREAD int& total) {
+    SHARED int* by_warp = warp_values<int>();
     int through = value;
     UNROLL for (int distance = 1; distance < WARP; distance *= 2) {
         const int earlier = shuffle(through, max(lane() - distance, 0));
@@ -49,7 +81,7 @@ DEVICE int block_scan(int value, int& total) {
     if (lane() == WARP - 1) by_warp[warp()] = through;
     __syncthreads();
     int before = 0;
-    for (int other = 0; other < blockDim.x / WARP; other++) {
+    for (int other = 0; other < int(blockDim.x) / WARP; other++) {
         if (other == warp()) before = total + through - value;
         total += by_warp[other];
     }
@@ -57,19 +89,18 @@ DEVICE int block_scan(int value, int& total) {
     return before;
 }
 
-// True in the last of `blocks` blocks to get here, which may then read what the others wrote, with `__ldcg`.
+// True in the last of `blocks` blocks to get here, which may then `read_published` what the others `publish`ed.
 // It leaves `arrivals` at zero, as it found it.
-DEVICE bool is_last_to_arrive(int* arrivals, int blocks) {
-    SHARED(is_last, bool);
+DEVICE bool is_last_to_arrive(GLOBAL int* arrivals, int blocks) {
     __threadfence();
     __syncthreads();
     if (threadIdx.x == 0) {
-        is_last = atomicAdd(arrivals, 1) == blocks - 1;
-        if (is_last) *arrivals = 0;
+        exchange()->is_last = atomicAdd(arrivals, 1) == blocks - 1;
+        if (exchange()->is_last) publish(arrivals, 0);
     }
     __syncthreads();
     __threadfence();
-    return is_last;
+    return exchange()->is_last;
 }
 
 // An integer that sorts as the float does.
@@ -79,22 +110,14 @@ DEVICE uint32_t sort_key(float x) {
 }
 
 // A value and its index, as one number that is larger for larger values and then for lower indices.
-using Rank = unsigned long long;
-constexpr Rank ABOVE_ALL = ~0ull;
+using Rank = uint64_t;
+CONSTANT Rank ABOVE_ALL = ~uint64_t(0);
 DEVICE Rank rank_of(float value, int index) { return Rank(sort_key(value)) << 32 | uint32_t(~(index + 1)); }
 DEVICE int index_of(Rank rank) { return ~int(rank) - 1; }
 
-struct Threshold {
-    uint32_t key;
-    // How many of the values that have this very key are among the largest.
-    int ties;
-};
-
 // The `sort_key` of the `k`th largest value, found a byte at a time. The block needs at least 256 threads.
-DEVICE Threshold kth_largest(const float* values, int count, int k) {
-    constexpr int DIGITS = 256;
-    SHARED(histogram, int[DIGITS]);
-    SHARED(found, Threshold);
+DEVICE Threshold kth_largest(const GLOBAL float* values, int count, int k) {
+    SHARED int* histogram = exchange()->histogram;
     Threshold threshold = {0, k};
     for (int shift = 24; shift >= 0; shift -= 8) {
         const int digit = DIGITS - 1 - int(threadIdx.x);
@@ -102,16 +125,16 @@ DEVICE Threshold kth_largest(const float* values, int count, int k) {
         __syncthreads();
         for (int i = threadIdx.x; i < count; i += blockDim.x) {
             const uint32_t key = sort_key(values[i]) >> shift;
-            if (key / DIGITS == threshold.key) atomicAdd(&histogram[key % DIGITS], 1);
+            if (key / DIGITS == threshold.key) atomicAdd_block(&histogram[key % DIGITS], 1);
         }
         __syncthreads();
         int total = 0;
         const int here = digit >= 0 ? histogram[digit] : 0, above = block_scan(here, total);
         if (above < threshold.ties && threshold.ties <= above + here) {
-            found = {threshold.key * DIGITS + digit, threshold.ties - above};
+            exchange()->found = Threshold{threshold.key * DIGITS + digit, threshold.ties - above};
         }
         __syncthreads();
-        threshold = found;
+        threshold = exchange()->found;
     }
     return threshold;
 }

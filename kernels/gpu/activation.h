@@ -1,7 +1,7 @@
 // What a gated MLP makes of its two projections.
 #pragma once
 
-#include "common.cuh"
+#include "common.h"
 
 ABI enum class Curve { None, Silu, ClampedSilu, Situ };
 
@@ -11,7 +11,7 @@ ABI struct Gating {
     float up_limit;
 };
 
-DEVICE float activate(const Gating& gating, float gate, float up) {
+DEVICE float activate(const THREAD Gating& gating, float gate, float up) {
     switch (gating.curve) {
         case Curve::ClampedSilu:
             return silu(fminf(gate, gating.gate_limit)) * fminf(fmaxf(up, -gating.up_limit), gating.up_limit);
