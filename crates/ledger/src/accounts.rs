@@ -2,9 +2,8 @@
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use sqlx::SqliteExecutor;
+use sqlx::{AnyConnection, AnyExecutor};
 
-use crate::store::begin;
 use crate::{Error, Ledger, Money, Result, check_name, day_of, now};
 
 /// The account that the owner's requests are listed under. It has no balance and no keys of its own.
@@ -48,9 +47,9 @@ macro_rules! select_accounts {
         concat!(
             "SELECT name, created, daily_allowance, daily_calls, requests_per_minute, credit,
                 daily_allowance - COALESCE(days.allowance_spent, 0),
-                (SELECT COALESCE(SUM(amount), 0) FROM reservations WHERE account = name),
+                (SELECT CAST(COALESCE(SUM(amount), 0) AS BIGINT) FROM reservations WHERE account = name),
                 daily_calls - COALESCE(days.calls, 0)
-                    - (SELECT COALESCE(SUM(calls), 0) FROM reservations WHERE account = name AND day = $1)
+                    - (SELECT CAST(COALESCE(SUM(calls), 0) AS BIGINT) FROM reservations WHERE account = name AND day = $1)
             FROM accounts LEFT JOIN days ON days.account = name AND days.day = $1 ",
             $rest
         )
@@ -71,13 +70,13 @@ fn from_row(
     Account { name, created, daily_allowance: Money(daily), daily_calls, requests_per_minute, balance }
 }
 
-pub(crate) async fn find(database: impl SqliteExecutor<'_>, name: &str, day: i64) -> Result<Account> {
+pub(crate) async fn find(database: impl AnyExecutor<'_>, name: &str, day: i64) -> Result<Account> {
     let row = sqlx::query_as(select_accounts!("WHERE name = $2")).bind(day).bind(name).fetch_optional(database).await?;
     row.map(from_row).ok_or_else(|| Error::NotFound(format!("there is no account `{name}`")))
 }
 
 /// Like [`find`], for what makes no sense for the owner.
-pub(crate) async fn find_customer(database: impl SqliteExecutor<'_>, name: &str) -> Result<Account> {
+pub(crate) async fn find_customer(database: impl AnyExecutor<'_>, name: &str) -> Result<Account> {
     if name == OWNER {
         return Err(Error::Invalid("the owner has one key and no balance: create an account".into()));
     }
@@ -101,7 +100,7 @@ impl Ledger {
         if name.chars().all(|character| character == '.') {
             return Err(Error::Invalid("an account's name may not be dots alone, which no URL can hold".into()));
         }
-        let mut transaction = begin(&self.pool).await?;
+        let mut transaction = self.begin(&self.pool, name).await?;
         let insert = sqlx::query("INSERT INTO accounts VALUES ($1, 0, 0, 0, NULL, $2) ON CONFLICT DO NOTHING");
         if insert.bind(name).bind(now()).execute(&mut *transaction).await?.rows_affected() == 0 {
             return Err(Error::Conflict(format!("the name `{name}` is taken, in this case or another")));
@@ -112,14 +111,14 @@ impl Ledger {
     }
 
     pub async fn set_plan(&self, name: &str, plan: Plan) -> Result<Account> {
-        let mut transaction = begin(&self.pool).await?;
+        let mut transaction = self.begin(&self.pool, name).await?;
         set_plan(&mut transaction, name, plan).await?;
         finish(transaction, name).await
     }
 
     /// A negative amount takes credit away. Repeated with the same `idempotency_key`, it has no further effect.
     pub async fn add_credit(&self, name: &str, amount: Money, idempotency_key: Option<&str>) -> Result<Account> {
-        let mut transaction = begin(&self.pool).await?;
+        let mut transaction = self.begin(&self.pool, name).await?;
         add_credit(&mut transaction, name, amount, idempotency_key).await?;
         finish(transaction, name).await
     }
@@ -131,7 +130,7 @@ async fn finish(mut transaction: crate::store::Transaction, name: &str) -> Resul
     Ok(account)
 }
 
-async fn set_plan(database: &mut sqlx::SqliteConnection, name: &str, plan: Plan) -> Result<()> {
+async fn set_plan(database: &mut AnyConnection, name: &str, plan: Plan) -> Result<()> {
     if plan.daily_allowance.is_some_and(Money::is_negative) {
         return Err(Error::Invalid("the daily allowance may not be negative".into()));
     }
@@ -149,7 +148,7 @@ async fn set_plan(database: &mut sqlx::SqliteConnection, name: &str, plan: Plan)
     Ok(())
 }
 
-async fn add_credit(database: &mut sqlx::SqliteConnection, name: &str, amount: Money, key: Option<&str>) -> Result<()> {
+async fn add_credit(database: &mut AnyConnection, name: &str, amount: Money, key: Option<&str>) -> Result<()> {
     let key = key.map_or_else(|| format!("{:032x}", rand::random::<u128>()), str::to_owned);
     check_name("an idempotency key", &key, false)?;
     let credit = find_customer(&mut *database, name).await?.balance.credit;

@@ -4,7 +4,6 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::accounts::find_customer;
-use crate::store::begin;
 use crate::{Error, Ledger, Result, check_name, now};
 
 const MAX_LIVE_KEYS: i64 = 100;
@@ -38,10 +37,10 @@ pub struct Holder {
     pub requests_per_minute: Option<i64>,
 }
 
-type Row = (String, String, String, String, bool, i64, Option<i64>);
+type Row = (String, String, String, String, i64, i64, Option<i64>);
 
-fn from_row((id, account, name, hint, manage, created, revoked): Row) -> Key {
-    Key { id, account, name, hint, manage, created, revoked }
+fn from_row((id, account, name, hint, manages, created, revoked): Row) -> Key {
+    Key { id, account, name, hint, manage: manages != 0, created, revoked }
 }
 
 fn hash(secret: &[u8]) -> String {
@@ -52,21 +51,21 @@ impl Ledger {
     /// Always asks the database, so that a key revoked by any process stops working at once.
     pub async fn holder(&self, secret: &[u8]) -> Result<Option<Holder>> {
         let query = sqlx::query_as(
-            "SELECT account, id, manages <> 0, requests_per_minute FROM api_keys JOIN accounts ON accounts.name = account
+            "SELECT account, id, manages, requests_per_minute FROM api_keys JOIN accounts ON accounts.name = account
             WHERE hash = $1 AND revoked IS NULL",
         );
-        let row = query.bind(hash(secret)).fetch_optional(&self.pool).await?;
-        Ok(row.map(|(account, key_id, manage, requests_per_minute)| Holder {
+        let row: Option<(_, _, i64, _)> = query.bind(hash(secret)).fetch_optional(&self.pool).await?;
+        Ok(row.map(|(account, key_id, manages, requests_per_minute)| Holder {
             account,
             key_id,
-            manage,
+            manage: manages != 0,
             requests_per_minute,
         }))
     }
 
     pub async fn create_key(&self, account: &str, name: &str, manage: bool) -> Result<NewKey> {
         check_name("a key's name", name, true)?;
-        let mut transaction = begin(&self.pool).await?;
+        let mut transaction = self.begin(&self.pool, account).await?;
         find_customer(&mut *transaction, account).await?;
         let live =
             sqlx::query_scalar("SELECT COUNT(*) FROM api_keys WHERE account = $1 AND revoked IS NULL").bind(account);
@@ -75,7 +74,7 @@ impl Ledger {
         }
         let key = format!("sk-tallow-{:032x}{:016x}", rand::random::<u128>(), rand::random::<u64>());
         let (id, hint) = (format!("key_{:016x}", rand::random::<u64>()), key[key.len() - 4..].to_owned());
-        let details = from_row((id, account.into(), name.into(), hint, manage, now(), None));
+        let details = from_row((id, account.into(), name.into(), hint, manage.into(), now(), None));
         let insert = sqlx::query("INSERT INTO api_keys VALUES ($1, $2, $3, $4, $5, $6, $7, NULL)");
         let insert = insert.bind(&details.id).bind(account).bind(hash(key.as_bytes())).bind(&details.hint).bind(name);
         insert.bind(i64::from(manage)).bind(details.created).execute(&mut *transaction).await?;
@@ -87,7 +86,7 @@ impl Ledger {
     pub async fn keys(&self, account: &str) -> Result<Vec<Key>> {
         self.account(account, now()).await?;
         let query = sqlx::query_as(
-            "SELECT id, account, name, hint, manages <> 0, created, revoked FROM api_keys WHERE account = $1
+            "SELECT id, account, name, hint, manages, created, revoked FROM api_keys WHERE account = $1
             ORDER BY revoked IS NOT NULL, created DESC, id LIMIT $2",
         );
         Ok(query.bind(account).bind(2 * MAX_LIVE_KEYS).fetch_all(&self.pool).await?.into_iter().map(from_row).collect())
@@ -97,9 +96,10 @@ impl Ledger {
     pub async fn revoke_key(&self, key: &str, account: Option<&str>) -> Result<Key> {
         let update = sqlx::query_as(
             "UPDATE api_keys SET revoked = COALESCE(revoked, $1) WHERE (id = $2 OR hash = $3) AND account = COALESCE($4, account)
-            RETURNING id, account, name, hint, manages <> 0, created, revoked",
+            RETURNING id, account, name, hint, manages, created, revoked",
         );
-        let mut transaction = begin(&self.pool).await?;
+        // No balance is read, so no account need be locked.
+        let mut transaction = self.begin(&self.pool, "").await?;
         let row = update
             .bind(now())
             .bind(key)

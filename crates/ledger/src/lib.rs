@@ -4,7 +4,7 @@ mod accounts;
 mod keys;
 mod metering;
 mod money;
-mod processes;
+mod rate;
 mod store;
 mod usage;
 
@@ -12,7 +12,7 @@ pub use accounts::{Account, Balance, OWNER, Plan};
 pub use keys::{Holder, Key, NewKey};
 pub use metering::{Hold, Reservation};
 pub use money::{Money, Price, Tokens};
-pub use store::Ledger;
+pub use store::{DEFAULT_LEASE_SECONDS, Ledger};
 pub use usage::{DailyTotal, Entry, Outcome, Page};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -36,11 +36,22 @@ impl Error {
     fn storage(cause: impl ToString) -> Self {
         Self::Storage(cause.to_string())
     }
+
+    fn at(self, place: impl std::fmt::Display) -> Self {
+        match self {
+            Self::Storage(problem) => Self::Storage(format!("{place}: {problem}")),
+            other => other,
+        }
+    }
 }
 
 impl From<sqlx::Error> for Error {
     fn from(error: sqlx::Error) -> Self {
-        Self::storage(error)
+        // PostgreSQL refuses text with a NUL in it, which no name has.
+        match error.as_database_error().and_then(|error| error.code()).as_deref() {
+            Some("22021") => Self::NotFound("nothing has that name".into()),
+            _ => Self::storage(error),
+        }
     }
 }
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::accounts::find;
-use crate::store::begin;
+use crate::store::{Home, Transaction};
 use crate::usage::record;
 use crate::{Entry, Error, Ledger, Money, Outcome, Result, day_of};
 
@@ -29,7 +29,7 @@ pub struct Reservation {
 impl Ledger {
     /// Run it to its end: cancelled part way, it could leave a reservation that nothing releases.
     pub async fn reserve(&self, account: &str, hold: Hold, time: i64) -> Result<Reservation> {
-        let (mut transaction, day) = (begin(&self.metering).await?, day_of(time));
+        let (mut transaction, day) = (self.begin(&self.metering, account).await?, day_of(time));
         let balance = find(&mut *transaction, account, day).await?.balance;
         let free = Money((balance.allowance.0 + balance.credit.0 - balance.reserved.0).max(0));
         let (amount, calls) = match hold {
@@ -45,32 +45,50 @@ impl Ledger {
         };
         let id = format!("{:032x}", rand::random::<u128>());
         let insert = sqlx::query("INSERT INTO reservations VALUES ($1, $2, $3, $4, $5, $6)");
-        let insert = insert.bind(account).bind(&id).bind(&self.process.id).bind(day).bind(amount).bind(calls);
+        let insert = insert.bind(account).bind(&id).bind(&self.process).bind(day).bind(amount).bind(calls);
         insert.execute(&mut *transaction).await?;
+        // A commit whose answer is lost may have happened, so from here on a failure releases it.
+        let reservation =
+            Reservation { ledger: self.clone(), account: account.into(), id, day, calls, is_settled: false };
         transaction.commit().await?;
-        Ok(Reservation { ledger: self.clone(), account: account.into(), id, day, calls, is_settled: false })
+        Ok(reservation)
     }
 
-    pub(crate) async fn release_all_but(&self, living: &[String]) -> Result<()> {
-        let holders: Vec<String> =
-            sqlx::query_scalar("SELECT DISTINCT process FROM reservations").fetch_all(&self.pool).await?;
-        for dead in holders.iter().filter(|process| !living.contains(process)) {
-            sqlx::query("DELETE FROM reservations WHERE process = $1").bind(dead).execute(&self.pool).await?;
+    async fn release(&self, account: &str, id: &str) -> Result<()> {
+        let mut transaction = self.begin(&self.metering, account).await?;
+        delete(&mut transaction, account, id).await?;
+        Ok(transaction.commit().await?)
+    }
+
+    /// Whether a commit that gave an error has recorded the request all the same. It waits until it can tell.
+    async fn has_recorded(&self, account: &str, number: i64, entry: &Entry) -> bool {
+        let look = || async {
+            let query = sqlx::query("SELECT 1 FROM requests WHERE account = $1 AND number = $2 AND id = $3");
+            let mut transaction = self.begin(&self.metering, account).await?;
+            Ok::<_, Error>(
+                query.bind(account).bind(number).bind(&entry.id).fetch_optional(&mut *transaction).await?.is_some(),
+            )
+        };
+        while matches!(*self.home, Home::Postgres(_)) && !self.metering.is_closed() {
+            match look().await {
+                Ok(found) => return found,
+                Err(_) => tokio::time::sleep(RETRY).await,
+            }
         }
-        Ok(())
+        false
     }
 }
 
 impl Reservation {
     /// As dropping it, but the balance is free again by the time that this returns, if the ledger can be written.
     pub async fn release(mut self) {
-        self.is_settled = release(&self.ledger.metering, &self.account, &self.id).await.is_ok();
+        self.is_settled = self.ledger.release(&self.account, &self.id).await.is_ok();
     }
 
     /// Charges `entry.cost` against the day of the reservation, and records the request, all or nothing.
     pub async fn settle(mut self, entry: &Entry) -> Result<()> {
-        let mut transaction = begin(&self.ledger.metering).await?;
-        release(&mut *transaction, &self.account, &self.id).await?;
+        let mut transaction = self.ledger.begin(&self.ledger.metering, &self.account).await?;
+        delete(&mut transaction, &self.account, &self.id).await?;
         let allowance = find(&mut *transaction, &self.account, self.day).await?.balance.allowance.min(entry.cost);
         let is_served = entry.outcome != Outcome::Failed && entry.tokens.prompt_tokens > 0;
         let spend = sqlx::query(
@@ -84,18 +102,22 @@ impl Reservation {
             "UPDATE accounts SET credit = CASE WHEN credit > $2 THEN credit - $2 ELSE 0 END WHERE name = $1",
         );
         debit.bind(&self.account).bind(entry.cost.0 - allowance.0).execute(&mut *transaction).await?;
-        record(&mut transaction, &self.account, self.day, entry).await?;
-        transaction.commit().await?;
+        let number = record(&mut transaction, &self.account, self.day, entry).await?;
+        if let Err(error) = transaction.commit().await
+            && !self.ledger.has_recorded(&self.account, number, entry).await
+        {
+            return Err(error.into());
+        }
         self.is_settled = true;
         Ok(())
     }
 }
 
-async fn release(database: impl sqlx::SqliteExecutor<'_>, account: &str, id: &str) -> sqlx::Result<()> {
+async fn delete(transaction: &mut Transaction, account: &str, id: &str) -> sqlx::Result<()> {
     sqlx::query("DELETE FROM reservations WHERE account = $1 AND id = $2")
         .bind(account)
         .bind(id)
-        .execute(database)
+        .execute(&mut **transaction)
         .await
         .map(drop)
 }
@@ -104,9 +126,9 @@ impl Drop for Reservation {
     fn drop(&mut self) {
         // Without a runtime the process is ending, and the next to open the ledger releases it.
         let Some(runtime) = tokio::runtime::Handle::try_current().ok().filter(|_| !self.is_settled) else { return };
-        let (pool, account, id) = (self.ledger.metering.clone(), self.account.clone(), self.id.clone());
+        let (ledger, account, id) = (self.ledger.clone(), self.account.clone(), self.id.clone());
         runtime.spawn(async move {
-            while !pool.is_closed() && release(&pool, &account, &id).await.is_err() {
+            while !ledger.metering.is_closed() && ledger.release(&account, &id).await.is_err() {
                 tokio::time::sleep(RETRY).await;
             }
         });

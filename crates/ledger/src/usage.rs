@@ -2,8 +2,8 @@
 
 use schemars::JsonSchema;
 use serde::Serialize;
+use sqlx::Row as _;
 
-use crate::store::begin;
 use crate::{DAY_SECONDS, Ledger, Money, Result, Tokens, day_of};
 
 /// Rows deleted in one transaction, so that requests get their turn in between.
@@ -68,35 +68,31 @@ pub struct DailyTotal {
     pub cost: Money,
 }
 
-pub(crate) async fn record(
-    database: &mut sqlx::SqliteConnection,
-    account: &str,
-    day: i64,
-    entry: &Entry,
-) -> Result<()> {
+/// Returns the request's number.
+pub(crate) async fn record(database: &mut sqlx::AnyConnection, account: &str, day: i64, entry: &Entry) -> Result<i64> {
     let with_usage = |sql| {
-        let query = sqlx::query::<sqlx::Sqlite>(sql).bind(account).bind(&entry.model).bind(entry.tokens.prompt_tokens);
+        let query = sqlx::query::<sqlx::Any>(sql).bind(account).bind(&entry.model).bind(entry.tokens.prompt_tokens);
         query.bind(entry.tokens.cached_tokens).bind(entry.tokens.completion_tokens).bind(entry.cost.0)
     };
     let request = with_usage(
         "INSERT INTO requests VALUES ($1, (SELECT COALESCE(MAX(number), 0) + 1 FROM requests WHERE account = $1),
-            $7, $8, $9, $10, $2, $11, $3, $4, $5, $6)",
+            $7, $8, $9, $10, $2, $11, $3, $4, $5, $6) RETURNING number",
     );
     let request = request.bind(&entry.id).bind(&entry.response_id).bind(&entry.key_id).bind(entry.time);
-    request.bind(entry.outcome.name()).execute(&mut *database).await?;
+    let number = request.bind(entry.outcome.name()).fetch_one(&mut *database).await?.try_get(0)?;
     let total = with_usage(
         "INSERT INTO totals VALUES ($1, $7, $2, 1, $3, $4, $5, $6) ON CONFLICT (account, day, model) DO UPDATE SET
             requests = totals.requests + 1, prompt_tokens = totals.prompt_tokens + $3, cached_tokens = totals.cached_tokens + $4,
             completion_tokens = totals.completion_tokens + $5, cost = totals.cost + $6",
     );
     total.bind(day).execute(database).await?;
-    Ok(())
+    Ok(number)
 }
 
 impl Ledger {
     /// For a request that reserved nothing, and so costs nothing.
     pub async fn record(&self, account: &str, entry: &Entry) -> Result<()> {
-        let mut transaction = begin(&self.metering).await?;
+        let mut transaction = self.begin(&self.metering, account).await?;
         record(&mut transaction, account, day_of(entry.time), entry).await?;
         Ok(transaction.commit().await?)
     }
@@ -109,7 +105,7 @@ impl Ledger {
             FROM requests WHERE account = $1 AND number < $2 ORDER BY number DESC LIMIT $3 + 1",
         );
         let mut rows: Vec<Row> =
-            query.bind(account).bind(after.unwrap_or(i64::MAX)).bind(limit).fetch_all(&self.pool).await?;
+            query.bind(account).bind(after.unwrap_or(i64::MAX)).bind(i64::from(limit)).fetch_all(&self.pool).await?;
         let has_more = rows.len() > limit as usize;
         rows.truncate(limit as usize);
         let next = rows.last().filter(|_| has_more).map(|row| row.0);

@@ -1,7 +1,5 @@
 //! What happens to every request before its handler: it gets an id, its key is checked, and it counts against a rate.
 
-use std::time::Instant;
-
 use axum::Extension;
 use axum::extract::{Request, State};
 use axum::http::{HeaderMap, HeaderValue, header};
@@ -37,11 +35,12 @@ pub async fn admit(
         Some(account) => Ok(account.clone()),
         None => authenticate(&app.service, request.headers()).await,
     };
-    let admitted = account.and_then(|account| {
-        account.pace(bucket, Instant::now())?;
-        request.extensions_mut().insert(account);
-        Ok(())
-    });
+    let admitted = match account {
+        Ok(account) => {
+            account.pace(bucket, &app.service.ledger).await.map(|()| drop(request.extensions_mut().insert(account)))
+        }
+        Err(refusal) => Err(refusal),
+    };
     proceed(admitted, request, next).await
 }
 

@@ -47,7 +47,7 @@ impl Service {
         };
         let mut tenants = self.tenants.lock().unwrap_or_else(PoisonError::into_inner);
         let tenant = tenants.entry(name.into()).or_insert_with(|| Arc::new(Tenant::new(name, places as usize)));
-        let requests_per_minute = own_rate.map_or(self.limits.requests_per_minute as usize, |rate| rate as usize);
+        let requests_per_minute = own_rate.map_or(self.limits.requests_per_minute.into(), |rate| rate as u64);
         Account { tenant: Arc::clone(tenant), role, key_id: None, requests_per_minute }
     }
 }

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 use clap::{Args, Subcommand};
 use serde::Serialize;
-use tallow_ledger::{Account, Key, Ledger, Money, OWNER, Plan, now};
+use tallow_ledger::{Account, DEFAULT_LEASE_SECONDS, Key, Ledger, Money, OWNER, Plan, now};
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -113,14 +113,21 @@ pub struct Output {
     json: bool,
 }
 
-pub async fn run(command: Command, data_dir: &Path) -> Result<()> {
+pub async fn run(command: Command, data_dir: &Path, database: Option<String>) -> Result<()> {
     // With a mistyped folder, a backup would copy a new and empty ledger, and pass for a good one.
-    let is_backup = matches!(command, Command::Backup { .. });
+    let is_backup = matches!(command, Command::Backup { .. }) && database.is_none();
     ensure!(!is_backup || data_dir.exists(), "there is no data folder {} to back up", data_dir.display());
-    let ledger = Ledger::open(data_dir).await?;
+    let ledger = open(data_dir, database, DEFAULT_LEASE_SECONDS).await?;
     let outcome = carry_out(command, &ledger).await;
     ledger.close().await;
     outcome
+}
+
+pub async fn open(data_dir: &Path, database: Option<String>, lease_seconds: u32) -> Result<Ledger> {
+    Ok(match database {
+        Some(url) => Ledger::connect(url.trim(), lease_seconds).await?,
+        None => Ledger::open(data_dir).await?,
+    })
 }
 
 async fn carry_out(command: Command, ledger: &Ledger) -> Result<()> {

@@ -35,6 +35,10 @@ struct Arguments {
     /// Where the ledger and the owner key are kept [default: `tallow` in your data folder]
     #[arg(long, global = true, env = "TALLOW_DATA_DIR", value_name = "FOLDER", display_order = 100)]
     data_dir: Option<PathBuf>,
+    /// Keep the ledger in PostgreSQL, where replicas can share it: postgres://user:password@host/name
+    #[arg(long, global = true, env = "TALLOW_DATABASE", value_name = "URL", display_order = 100)]
+    #[arg(hide_env_values = true, hide_default_value = true)]
+    database: Option<String>,
     /// How log lines are written to standard error
     #[arg(long, global = true, env = "TALLOW_LOG_FORMAT", default_value = "text", display_order = 100)]
     log_format: LogFormat,
@@ -69,7 +73,7 @@ fn main() -> ExitCode {
 }
 
 fn run() -> Result<()> {
-    let Arguments { command, data_dir, log_format, .. } =
+    let Arguments { command, data_dir, database, log_format, .. } =
         Arguments::from_arg_matches(&config::apply(Arguments::command())?.get_matches())?;
     start_log(log_format);
     let data_dir =
@@ -77,10 +81,10 @@ fn run() -> Result<()> {
     let runtime = tokio::runtime::Runtime::new()?;
     let outcome = runtime.block_on(async {
         match command {
-            Command::Serve(options) => serve::run(*options, &data_dir?).await,
+            Command::Serve(options) => serve::run(*options, &data_dir?, database).await,
             Command::Inspect(options) => inspect::run(options).await,
             Command::Check(options) => check::run(options),
-            Command::Ledger(command) => accounts::run(command, &data_dir?).await,
+            Command::Ledger(command) => accounts::run(command, &data_dir?, database).await,
         }
     });
     // Dropping the runtime would wait for a load that was interrupted.

@@ -8,13 +8,14 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use axum::http::HeaderValue;
 use clap::value_parser;
-use tallow_service::{Ledger, Limits, Service};
+use tallow_ledger::DEFAULT_LEASE_SECONDS;
+use tallow_service::{Limits, Service};
 use tokio::net::TcpListener;
 use tokio::sync::watch;
 use tokio::time::timeout;
 
 use crate::owner_key::OwnerKey;
-use crate::{connections, cors, load, tls};
+use crate::{accounts, connections, cors, load, tls};
 
 /// How long the last frames and the last charges get, once requests have been cut off.
 const LAST_WORDS: Duration = Duration::from_secs(3);
@@ -53,9 +54,12 @@ pub struct Options {
     /// How long requests under way get to finish at shutdown
     #[arg(long, value_name = "N", default_value_t = 30)]
     drain_seconds: u32,
+    /// With --database, how long another replica may be silent before its reservations are freed
+    #[arg(long, value_name = "N", default_value_t = DEFAULT_LEASE_SECONDS, value_parser = value_parser!(u32).range(3..))]
+    lease_seconds: u32,
 }
 
-pub async fn run(options: Options, data_dir: &Path) -> Result<()> {
+pub async fn run(options: Options, data_dir: &Path, database: Option<String>) -> Result<()> {
     let Options { load, host, port, requests_per_minute, max_requests, max_account_requests, .. } = options;
     let tls = match (options.tls_cert, options.tls_key) {
         (Some(chain), Some(key)) => Some(tls::acceptor(&chain, &key)?),
@@ -64,7 +68,8 @@ pub async fn run(options: Options, data_dir: &Path) -> Result<()> {
     };
     let key = OwnerKey::find_or_create(data_dir)?;
     let limits = Limits { requests_per_minute, requests: max_requests, account_requests: max_account_requests };
-    let service = Arc::new(Service::new(Ledger::open(data_dir).await?, Some(&key.secret), limits));
+    let ledger = accounts::open(data_dir, database, options.lease_seconds).await?;
+    let service = Arc::new(Service::new(ledger, Some(&key.secret), limits));
 
     // Listening starts before loading, so that /health can say that we are on the way.
     let cannot_listen = || format!("can't listen on {host}:{port} (choose another with --host or --port)");

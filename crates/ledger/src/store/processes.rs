@@ -21,7 +21,7 @@ impl Process {
             std::fs::create_dir_all(&folder)?;
             let turn = File::create(folder.join(TURN))?;
             turn.lock()?;
-            let id = format!("{:016x}", rand::random::<u64>());
+            let id = super::new_process_id();
             let lock = File::create_new(folder.join(&id))?;
             lock.lock()?;
             Ok((Self { id, folder, _lock: lock }, turn))

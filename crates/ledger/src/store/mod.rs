@@ -1,0 +1,93 @@
+//! The database, which is SQLite for one machine or PostgreSQL for several. One set of queries serves both.
+
+mod lease;
+mod postgres;
+mod processes;
+mod sqlite;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use postgres::DEFAULT_LEASE_SECONDS;
+use sqlx::any::{AnyConnectOptions, AnyPoolOptions};
+use sqlx::migrate::{MigrateError, Migration, MigrationType, Migrator};
+use sqlx::{Any, AnyConnection, AnyPool, Connection, Executor, SqlSafeStr};
+
+use crate::{Error, Result};
+
+/// `(version, description, SQL)`. A released one is never edited: its checksum is in every ledger that has run it.
+type Step = (i64, &'static str, &'static str);
+const BOOKS: Step = (1, "accounts, keys and usage", include_str!("../../migrations/1.sql"));
+/// How long a query waits for a connection or a lock before the ledger counts as unusable.
+const PATIENCE: Duration = Duration::from_secs(5);
+
+pub type Transaction = sqlx::Transaction<'static, Any>;
+
+/// Clones share their connections.
+#[derive(Clone)]
+pub struct Ledger {
+    /// For reads, and for changes that must outlast a power cut.
+    pub(crate) pool: AnyPool,
+    /// For each request's writes, which outlast the process at once.
+    pub(crate) metering: AnyPool,
+    /// What this process's reservations are held under.
+    pub(crate) process: String,
+    pub(crate) home: Arc<Home>,
+}
+
+pub(crate) enum Home {
+    Sqlite(sqlite::Folder),
+    Postgres(lease::Lease),
+}
+
+impl Ledger {
+    /// Waits until no other transaction can change the account, so that what this one reads of it stays true.
+    pub(crate) async fn begin(&self, pool: &AnyPool, account: &str) -> Result<Transaction> {
+        let Home::Postgres(_) = *self.home else { return Ok(pool.begin_with("BEGIN IMMEDIATE").await?) };
+        let mut transaction = pool.begin().await?;
+        let lock = sqlx::query("SELECT 1 FROM accounts WHERE name = $1 FOR NO KEY UPDATE");
+        lock.bind(account).execute(&mut *transaction).await?;
+        Ok(transaction)
+    }
+
+    /// Ends a lease, or folds SQLite's write-ahead log into its one file if no other process is using that.
+    pub async fn close(&self) {
+        self.metering.close().await;
+        self.pool.close().await;
+        if let Home::Postgres(lease) = &*self.home {
+            lease.end().await;
+        }
+    }
+}
+
+/// Brings the schema up to date. It tries one connection first, as a pool would hide why it can't connect.
+async fn migrate(address: &AnyConnectOptions, settings: &'static str, steps: &[Step]) -> Result<()> {
+    sqlx::any::install_default_drivers();
+    let connection = tokio::time::timeout(PATIENCE, AnyConnection::connect_with(address)).await;
+    let mut connection = connection.map_err(|_| Error::storage("the database doesn't answer"))??;
+    connection.execute(settings).await?;
+    let migration = |&(version, about, sql): &Step| {
+        Migration::new(version, about.into(), MigrationType::Simple, sql.into_sql_str(), false)
+    };
+    let pool = pool(1, settings).connect_with(address.clone()).await?;
+    connection.close().await?;
+    let outcome = Migrator::with_migrations(steps.iter().map(migration).collect()).run(&pool).await;
+    pool.close().await;
+    match outcome {
+        Ok(()) => Ok(()),
+        Err(MigrateError::VersionMissing(version)) => {
+            Err(Error::storage(format!("a newer tallow wrote it, in format {version}")))
+        }
+        Err(other) => Err(Error::storage(other)),
+    }
+}
+
+/// Each connection first runs `settings`.
+fn pool(connections: u32, settings: &'static str) -> AnyPoolOptions {
+    let pool = AnyPoolOptions::new().max_connections(connections).acquire_timeout(PATIENCE);
+    pool.after_connect(move |connection, _| Box::pin(async move { connection.execute(settings).await.map(drop) }))
+}
+
+fn new_process_id() -> String {
+    format!("{:016x}", rand::random::<u64>())
+}
