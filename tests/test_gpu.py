@@ -55,5 +55,6 @@ def test_the_bundle_for_a_gpu_host_runs(tmp_path):
         "  mxfp4",
         "llama-small  decode",
         "the same tokens",
+        "2 ranks",
     ]:
         assert line in result.stdout

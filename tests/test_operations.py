@@ -1,5 +1,6 @@
 """Settings, TLS, CORS, logs and metrics; and the examples of embedding."""
 
+import contextlib
 import json
 import re
 import ssl
@@ -8,7 +9,7 @@ import subprocess
 import httpx
 import pytest
 import trustme
-from harness import FIXTURES, KEY, Exited, Server, binary, checkpoint, shop, user, write_cards
+from harness import FIXTURES, KEY, Exited, Server, binary, checkpoint, eventually, shop, user, write_cards
 from prometheus_client.openmetrics.parser import text_string_to_metric_families
 
 
@@ -92,7 +93,7 @@ def test_tls_cors_and_a_port_for_metrics(tmp_path, tiny):
         text = httpx.get(url).text
         assert text == client.get("/metrics").text and httpx.get(url.replace("metrics", "v1/models")).status_code == 404
     samples = [sample for family in text_string_to_metric_families(text) for sample in family.samples]
-    values = {sample.name: sample.value for sample in samples if sample.labels["model"] == "chat"}
+    values = {sample.name: sample.value for sample in samples if sample.labels.get("model") == "chat"}
     counts = [
         values[f"tallow_{name}_count"]
         for name in ("queue_seconds", "first_token_seconds", "token_seconds", "cache_hit_ratio")
@@ -131,3 +132,25 @@ def test_the_router_in_a_program_with_its_own_authentication(tmp_path):
             )
         finally:
             site.kill()
+
+
+def test_the_gauges_that_gateways_read(tmp_path):
+    model = checkpoint("llama-f32", tmp_path / "tiny")
+    with Server(tmp_path, model, "--device", "reference", "--kv-cache", "400kB") as server:
+
+        def gauges():
+            families = text_string_to_metric_families(server.http.get("/metrics").text)
+            found = {family.name: family.samples for family in families if family.name.startswith("vllm:")}
+            names = "num_requests_waiting", "num_requests_running", "kv_cache_usage_perc"
+            assert [[sample.labels for sample in samples] for samples in found.values()] == [
+                [{"model_name": "tiny"}]
+            ] * 3
+            return tuple(found[f"vllm:{name}"][0].value for name in names)
+
+        # The cache holds only one of these prompts at a time.
+        length = int(re.search(r"or (\d+) tokens for each", server.log)[1]) * 11 // 20
+        with contextlib.ExitStack() as requests:
+            for letter in "abc":
+                requests.enter_context(server.raw_post(KEY, messages=user(letter * length), ignore_eos=True))
+            eventually(lambda: (now := gauges())[:2] == (2, 1) and 0.5 < now[2] <= 1)
+        eventually(lambda: gauges() == (0, 0, 0))

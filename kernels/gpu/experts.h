@@ -16,6 +16,9 @@ ABI struct Route {
     int experts;
     // The experts that can be chosen. The rest take every row.
     int routed;
+    // Those that this rank has. A choice of another gets the place -1.
+    int first_here;
+    int here;
     int top_k;
     int each;
     float cap;
@@ -79,6 +82,10 @@ DEVICE void route_row(const THREAD Route& args, int row) {
     }
 }
 
+DEVICE bool is_here(const THREAD Route& args, int expert) {
+    return args.first_here <= expert && expert < args.first_here + args.here;
+}
+
 // The order within an expert is left to chance, as no row's result depends on it.
 DEVICE void sort_choices(const THREAD Route& args, int choices) {
     SHARED int* cursors = own_shared<int>();
@@ -89,11 +96,11 @@ DEVICE void sort_choices(const THREAD Route& args, int choices) {
 
     int places = 0, tiles = 0;
     for (int start = 0; start < args.experts; start += ROUTE_THREADS) {
-        const int expert = start + threadIdx.x, rows = expert < args.experts ? cursors[expert] : 0;
+        const int expert = start + threadIdx.x, rows = is_here(args, expert) ? cursors[expert] : 0;
         const int first = block_scan(rows, places);
         GLOBAL RowTile* tile = args.row_tiles + block_scan(ceil_div(rows, args.tile_rows), tiles);
         for (int done = 0; done < rows; done += args.tile_rows) {
-            *tile++ = RowTile{expert, first + done, min(args.tile_rows, rows - done)};
+            *tile++ = RowTile{expert - args.first_here, first + done, min(args.tile_rows, rows - done)};
         }
         if (rows > 0) cursors[expert] = first;
     }
@@ -102,8 +109,9 @@ DEVICE void sort_choices(const THREAD Route& args, int choices) {
     __syncthreads();
 
     for (int i = threadIdx.x; i < choices; i += ROUTE_THREADS) {
-        args.places[i] = atomicAdd_block(&cursors[read_published(args.chosen + i)], 1);
-        args.sources[args.places[i]] = i / args.each;
+        const int expert = read_published(args.chosen + i);
+        args.places[i] = is_here(args, expert) ? atomicAdd_block(&cursors[expert], 1) : -1;
+        if (args.places[i] >= 0) args.sources[args.places[i]] = i / args.each;
     }
 }
 
@@ -128,7 +136,7 @@ KERNEL(experts_mix, Mix, ROW_THREADS, 1) {
     fill(args.y, [&](int row, int column) {
         float sum = 0;
         for (int choice = row * args.each; choice < (row + 1) * args.each; choice++) {
-            sum += args.shares[choice] * args.results[args.places[choice]][column];
+            if (args.places[choice] >= 0) sum += args.shares[choice] * args.results[args.places[choice]][column];
         }
         return sum * args.scale + (args.residual.data ? args.residual[row][column] : 0);
     });

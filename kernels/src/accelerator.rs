@@ -5,7 +5,7 @@ use std::sync::Arc;
 use candle_core::Result;
 use tallow_sampler::{Request, Sample};
 
-use crate::Rows;
+use crate::{Experts, Rows};
 
 /// Token ids from here up stand for tokens that the step before is still choosing. [`Turn::submit`] is told them.
 pub const LATE_TOKENS: u32 = 1 << 31;
@@ -27,6 +27,9 @@ pub trait Accelerator: Send + Sync {
 
     /// For one engine.
     fn pipeline(&self) -> Result<Arc<dyn Pipeline>>;
+
+    /// Makes a step stop where it needs these experts, which are on the host, and go on with their results.
+    fn consult(&self, experts: Box<dyn Experts>) -> Box<dyn Experts>;
 
     /// What it has done since it was last asked.
     fn take_activity(&self) -> Activity;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 #[cfg(gpu)]
 use crate::gpu;
-use crate::{Backend, Isa, Reference};
+use crate::{Backend, Isa, Ranks, Reference};
 
 #[derive(Clone, Copy)]
 pub enum Device {
@@ -52,6 +52,25 @@ impl Device {
 
     pub fn open(self, threads: usize) -> candle_core::Result<Arc<dyn Backend>> {
         self.open_within(threads, usize::MAX)
+    }
+
+    /// So many GPUs, or back ends that have an equal share of the threads.
+    pub fn open_ranks(self, count: usize, threads: usize) -> candle_core::Result<Ranks> {
+        match self {
+            #[cfg(feature = "cuda")]
+            Self::Cuda => gpu::Gpu::open_ranks(gpu::Nvidia::open_linked(count)?, crate::Alarm::default()),
+            #[cfg(feature = "emulator")]
+            Self::CudaEmulated { backwards } => {
+                let (emulator, alarm) =
+                    (|_| gpu::Emulator::new(gpu::Language::Cuda, backwards), crate::Alarm::default());
+                gpu::Gpu::open_ranks(gpu::Linked::group((0..count).map(emulator), &alarm), alarm)
+            }
+            Self::Cpu(_) | Self::Reference => {
+                (0..count).map(|_| self.open((threads / count).max(1))).collect::<Result<_, _>>().map(Ranks::on_host)
+            }
+            #[cfg(any(feature = "metal", feature = "emulator"))]
+            _ => candle_core::bail!("the {self} device can't be split into ranks"),
+        }
     }
 
     /// A GPU plans as if it had at most this many `multiprocessors`.

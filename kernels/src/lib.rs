@@ -12,6 +12,7 @@ mod device;
 #[cfg(gpu)]
 mod gpu;
 mod ops;
+mod ranks;
 mod reference;
 mod rows;
 mod weights;
@@ -22,6 +23,7 @@ pub use batch::{Batch, PAGE_TOKENS, PageTable, Place, Span};
 pub use cpu::{Isa, quantize};
 pub use device::Device;
 pub use ops::*;
+pub use ranks::{Alarm, Collective, Rank, Ranks};
 pub use reference::Reference;
 pub use rows::Rows;
 pub use weights::{Bits, Grouped, Levels, Weights};

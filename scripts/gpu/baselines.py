@@ -10,14 +10,21 @@ REPEATS = 20
 GROUP = 128
 
 
+def call(name: str, *arguments: object) -> None:
+    if status := getattr(ctypes.CDLL("libcuda.so.1"), name)(*arguments):
+        raise RuntimeError(f"{name} gave error {status}")
+
+
+def gpu_count() -> int:
+    count = ctypes.c_int()
+    call("cuInit", 0)
+    call("cuDeviceGetCount", ctypes.byref(count))
+    return count.value
+
+
 def bandwidth() -> float:
     """The bytes read and written in a second of copying within the card."""
-    driver, size = ctypes.CDLL("libcuda.so.1"), ctypes.c_size_t(1 << 30)
-
-    def call(name: str, *arguments: object) -> None:
-        if status := getattr(driver, name)(*arguments):
-            raise RuntimeError(f"{name} gave error {status}")
-
+    size = ctypes.c_size_t(1 << 30)
     context, source, target = ctypes.c_void_p(), ctypes.c_uint64(), ctypes.c_uint64()
     call("cuInit", 0)
     call("cuDevicePrimaryCtxRetain", ctypes.byref(context), 0)

@@ -22,6 +22,7 @@ print = functools.partial(print, flush=True)
 
 HERE = Path(__file__).resolve().parent
 TALLOW = HERE / "tallow"
+MODELS = sorted(HERE.glob("models/*"))
 # Together, the copies of a matrix are well past any second-level cache, even at 3 bits.
 WEIGHTS_IN_A_STEP = 500_000_000
 
@@ -92,7 +93,20 @@ class Run:
         print(self.command(TALLOW, "check", "--device", self.device, *[] if self.is_real else ["--quick"]), end="")
 
     def serving(self) -> None:
-        serving.compare(TALLOW, self.device, sorted((HERE / "models").iterdir()))
+        serving.compare(TALLOW, f"--device {self.device}", MODELS)
+
+    def host_experts(self) -> None:
+        serving.compare(TALLOW, f"--device {self.device} --host-experts all", MODELS if self.is_real else MODELS[:1])
+
+    def ranks(self) -> None:
+        """A server checks NCCL's sums before it loads, launched and in graphs."""
+        gpus = baselines.gpu_count() if self.is_real else 2
+        if gpus < 2:
+            return print("skipped: it needs two cards, and libnccl.so on the library path")
+        for count in sorted({2, gpus}):
+            print(f"{count} ranks")
+            options = f"--device {self.device} --tensor-parallel {count}"
+            serving.compare(TALLOW, options, MODELS if self.is_real else MODELS[-1:])
 
     def sanitizer(self) -> None:
         if not (self.is_real and shutil.which("compute-sanitizer")):
@@ -149,6 +163,8 @@ PARTS: list[Callable[[Run], None]] = [
     Run.products,
     Run.steps,
     Run.races,
+    Run.host_experts,
+    Run.ranks,
     Run.sanitizer,
 ]
 

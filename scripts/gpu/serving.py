@@ -22,9 +22,9 @@ MOST_MEDIAN_ERROR = 0.05
 
 
 @contextlib.contextmanager
-def server(tallow: Path, device: str, models: list[Path]) -> Iterator[str]:
+def server(tallow: Path, options: str, models: list[Path]) -> Iterator[str]:
     with tempfile.TemporaryDirectory() as folder, (log := Path(folder, "log")).open("w") as output:
-        command = [tallow, "serve", "--device", device, "--port", "0", "--kv-cache", "64MiB", "--data-dir", folder]
+        command = [tallow, "serve", *options.split(), "--port", "0", "--kv-cache", "64MiB", "--data-dir", folder]
         environment = {**os.environ, "TALLOW_API_KEY": KEY}
         process = subprocess.Popen([*map(str, command), *models], stdout=output, stderr=output, env=environment)
         try:
@@ -56,11 +56,11 @@ def errors(ours: Any, theirs: Any) -> Iterator[float]:
             return
 
 
-def compare(tallow: Path, device: str, models: list[Path]) -> None:
+def compare(tallow: Path, options: str, models: list[Path]) -> None:
     wrong = []
     with (
-        server(tallow, device, models) as gpu,
-        server(tallow, "reference", models) as cpu,
+        server(tallow, options, models) as gpu,
+        server(tallow, "--device reference", models) as cpu,
         ThreadPoolExecutor() as pool,
     ):
         for model in models:

@@ -26,6 +26,7 @@ mod speculation;
 mod step_loop;
 mod tally;
 
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, mpsc};
 
 pub use budget::CachePlan;
@@ -49,6 +50,7 @@ pub struct Engine {
     vocab_size: usize,
     context_length: usize,
     drafts: Arc<DraftTally>,
+    cache_usage: Arc<AtomicU64>,
 }
 
 impl Engine {
@@ -71,15 +73,21 @@ impl Engine {
         let speculator = Speculator::new(speculation, vocab_size, backend)?;
         let step_loop = StepLoop::new(Runner::new(model, backend, plan.capacity())?, plan.limits, speculator)?;
         let ((inbox, submissions), drafts) = (mpsc::channel(), Arc::clone(&step_loop.drafts));
+        let cache_usage = Arc::clone(&step_loop.cache_usage);
         let thread = std::thread::Builder::new()
             .name("engine".into())
             .spawn(move || step_loop.run(&submissions))
             .map_err(Error::failed)?;
-        Ok(Self { inbox, thread, vocab_size, context_length, drafts })
+        Ok(Self { inbox, thread, vocab_size, context_length, drafts, cache_usage })
     }
 
     pub fn drafts(&self) -> &DraftTally {
         &self.drafts
+    }
+
+    /// The share of the cache that running sequences hold, from 0 to 1.
+    pub fn cache_usage(&self) -> f64 {
+        f64::from_bits(self.cache_usage.load(Ordering::Relaxed))
     }
 
     /// False only after a bug or a fault of the device has ended the thread.

@@ -1,7 +1,7 @@
 //! Finds out what a model's steps need of a device, before the rest of its memory goes to the cache.
 
 use tallow_kernels::{Backend, Batch, Capacity, PAGE_TOKENS, Place};
-use tallow_model::{Model, State};
+use tallow_model::Model;
 
 use crate::Error;
 use crate::budget::{RUNNING_SEQUENCES, step_tokens};
@@ -11,7 +11,7 @@ use crate::budget::{RUNNING_SEQUENCES, step_tokens};
 pub fn rehearse(model: &dyn Model, backend: &dyn Backend) -> Result<(), Error> {
     let Some(device) = backend.accelerator() else { return Ok(()) };
     let (pipeline, most) = (device.pipeline().map_err(Error::failed)?, step_tokens(backend));
-    let mut state = State::new(backend, &model.layer_states(), Capacity::of_each(1)).map_err(Error::failed)?;
+    let mut state = model.new_state(backend, Capacity::of_each(1)).map_err(Error::failed)?;
     for (decoding, prompt) in [(RUNNING_SEQUENCES - 1, most + 1 - RUNNING_SEQUENCES), (0, most), (0, 1)] {
         let mut batch = Batch::default();
         for len in std::iter::repeat_n(1, decoding).chain([prompt]) {

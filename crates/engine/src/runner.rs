@@ -17,7 +17,7 @@ pub struct Runner {
 
 impl Runner {
     pub fn new(model: Box<dyn Model>, backend: &dyn Backend, capacity: Capacity) -> Result<Self, Error> {
-        let state = State::new(backend, &model.layer_states(), capacity).map_err(Error::failed)?;
+        let state = model.new_state(backend, capacity).map_err(Error::failed)?;
         let pipeline = backend.accelerator().map(|device| device.pipeline()).transpose().map_err(Error::failed)?;
         Ok(Self { model, state, pipeline })
     }

@@ -33,6 +33,8 @@ pub struct State {
     pub(crate) caches: Vec<Box<dyn KvCache>>,
     pub(crate) latents: Vec<Box<dyn LatentCache>>,
     pub(crate) slots: Vec<Box<dyn Slots>>,
+    /// In place of those, if the model is split. A page or a slot has the same number on every rank.
+    pub(crate) of_ranks: Vec<State>,
 }
 
 impl State {

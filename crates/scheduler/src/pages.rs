@@ -55,6 +55,10 @@ impl PagePool {
         self.capacity - self.pages.len() + self.blank.len() + self.idle.len()
     }
 
+    pub fn held_share(&self) -> f64 {
+        (self.capacity - self.available()) as f64 / self.capacity.max(1) as f64
+    }
+
     /// Takes an empty page, evicting an idle one only as a last resort.
     pub fn take_promised(&mut self) -> PageId {
         let id = match self.blank.pop_first() {

@@ -50,6 +50,11 @@ impl Scheduler {
         self.sequences.get(&id).map(of).unwrap_or_default()
     }
 
+    /// The share of the pages that sequences hold, in the fuller pool. What is only cached counts as free.
+    pub fn cache_usage(&self) -> f64 {
+        self.pools.pages.held_share().max(self.pools.windows.held_share())
+    }
+
     /// Plans the next step. It is empty only if no sequence is ready, or those that are wait for one that soon will be.
     pub fn schedule(&mut self) -> Plan {
         for sequence in self.sequences.values_mut() {

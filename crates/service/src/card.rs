@@ -116,7 +116,7 @@ impl Card {
             quantize: self.quantize,
             float_vocabulary: self.float_vocabulary,
             cache: self.cache.as_deref(),
-            progress: None,
+            ..LoadOptions::default()
         }
     }
 

@@ -118,7 +118,7 @@ impl Service {
 
     /// In OpenMetrics' text format.
     pub fn metrics(&self) -> Result<String> {
-        self.metrics.text().map_err(Error::internal)
+        self.metrics.text(self.models.get().map_or(&[], Vec::as_slice)).map_err(Error::internal)
     }
 
     /// The models that an account may use. Once any is metered, the others are the owner's alone.

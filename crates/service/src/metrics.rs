@@ -2,12 +2,15 @@
 
 use std::time::Instant;
 
+use prometheus_client::encoding::text::{encode, encode_registry};
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
-use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets, linear_buckets};
 use prometheus_client::registry::{Metric, Registry};
 use tallow_ledger::{Outcome, Tokens};
+
+use crate::ServedModel;
 
 type Labels = Vec<(&'static str, String)>;
 
@@ -62,8 +65,7 @@ impl Default for Metrics {
 
 impl Metrics {
     pub fn of(&self, model: &str) -> Meters {
-        // The encoder writes a label's value as it is.
-        let model = vec![("model", model.replace('\\', r"\\").replace('"', r#"\""#).replace('\n', r"\n"))];
+        let model = vec![("model", escape(model))];
         let [queued, running] = self.gauges.each_ref().map(|family| family.get_or_create_owned(&model));
         let [queue_seconds, first_token_seconds, token_seconds, cache_hit_ratio] =
             self.histograms.each_ref().map(|family| family.get_or_create_owned(&model));
@@ -82,10 +84,35 @@ impl Metrics {
     }
 
     /// In OpenMetrics' text format.
-    pub fn text(&self) -> Result<String, std::fmt::Error> {
+    pub fn text(&self, models: &[ServedModel]) -> Result<String, std::fmt::Error> {
         let mut text = String::new();
-        prometheus_client::encoding::text::encode(&mut text, &self.registry).map(|()| text)
+        encode_registry(&mut text, &self.registry)?;
+        encode(&mut text, &self.load(models)).map(|()| text)
     }
+
+    /// The gauges that gateways choose a replica by, under the names that they know. A gateway reads one series of each,
+    /// so they are for the whole server, and bear the default model's name.
+    fn load(&self, models: &[ServedModel]) -> Registry {
+        let name = models.first().map(|model| ("model_name".into(), escape(&model.card.id).into()));
+        let mut registry = Registry::with_labels(name.into_iter());
+        let sum = |count: fn(Meters) -> Gauge| {
+            models.iter().map(|model| count(self.of(&model.card.id)).get()).sum::<i64>() as f64
+        };
+        let fullest = models.iter().map(|model| model.runner.engine.cache_usage()).fold(0.0, f64::max);
+        for (name, help, value) in [
+            ("vllm:num_requests_waiting", "Requests waiting for their first step", sum(|meters| meters.queued)),
+            ("vllm:num_requests_running", "Requests past their first step", sum(|meters| meters.running)),
+            ("vllm:kv_cache_usage_perc", "The share of the fullest cache that they hold, from 0 to 1", fullest),
+        ] {
+            registry.register(name, help, ConstGauge::new(value));
+        }
+        registry
+    }
+}
+
+/// The encoder writes a label's value as it is.
+fn escape(value: &str) -> String {
+    value.replace('\\', r"\\").replace('"', r#"\""#).replace('\n', r"\n")
 }
 
 impl Meters {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use tallow_chat::{ChatFormat, Sampling};
 use tallow_engine::{Engine, Speculation};
 use tallow_kernels::{Backend, Bits};
-use tallow_model::{Footprint, LoadOptions, Model};
+use tallow_model::{Footprint, LoadOptions, Model, Placement};
 
 use crate::{Card, TextSide};
 
@@ -47,9 +47,20 @@ impl Loaded {
         card: Card,
         folder: &Path,
         backend: Arc<dyn Backend>,
-        progress: &dyn Fn(u64, u64),
+        progress: &(dyn Fn(u64, u64) + Sync),
     ) -> Result<Self, LoadError> {
-        let options = LoadOptions { progress: Some(progress), ..card.load_options() };
+        Self::placed(card, folder, backend, &Placement::default(), progress)
+    }
+
+    /// The same, across ranks or with experts on the host.
+    pub fn placed(
+        card: Card,
+        folder: &Path,
+        backend: Arc<dyn Backend>,
+        placement: &Placement,
+        progress: &(dyn Fn(u64, u64) + Sync),
+    ) -> Result<Self, LoadError> {
+        let options = LoadOptions { progress: Some(progress), placement: Some(placement), ..card.load_options() };
         // What is quick to check comes first, so that its errors don't wait for the weights.
         let checkpoint = tallow_model::Checkpoint::open(folder, backend.as_ref(), options)?;
         if card.quantize.is_some() && checkpoint.is_quantized() {

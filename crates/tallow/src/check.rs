@@ -7,6 +7,8 @@ use tallow_kernels::check::{Case, Checker};
 use tallow_kernels::{Backend, Device};
 use tallow_service::Loaded;
 
+use crate::placement::MOST_RANKS;
+
 const THREADS: usize = 2;
 
 #[derive(clap::Args)]
@@ -17,9 +19,12 @@ pub struct Options {
     /// Only one small case for each kernel
     #[arg(long)]
     quick: bool,
+    /// Also check the sums of so many ranks
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=MOST_RANKS))]
+    tensor_parallel: u16,
 }
 
-pub fn run(Options { device, quick }: Options) -> Result<()> {
+pub fn run(Options { device, quick, tensor_parallel }: Options) -> Result<()> {
     let (mut checker, mut failures) = (Checker::new(device, THREADS)?, 0);
     let (version, system) = (env!("CARGO_PKG_VERSION"), [std::env::consts::OS, std::env::consts::ARCH].join(" "));
     println!("tallow {version}, {system}, {}", checker.device_name().unwrap_or(&device.to_string()));
@@ -36,6 +41,10 @@ pub fn run(Options { device, quick }: Options) -> Result<()> {
     }
     ensure!(failures == 0, "{failures} of {} cases failed", cases.len());
     println!("All {} cases agree with their references.", cases.len());
+    if tensor_parallel > 1 {
+        device.open_ranks(tensor_parallel.into(), THREADS)?.check_sums()?;
+        println!("The sums of {tensor_parallel} ranks are exact.");
+    }
     Ok(())
 }
 

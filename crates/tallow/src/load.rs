@@ -2,18 +2,19 @@
 
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::time::Instant;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use bytesize::ByteSize;
 use tallow_engine::{CachePlan, LONGEST_DRAFT};
-use tallow_kernels::{Backend, Bits, Device, PAGE_TOKENS};
+use tallow_kernels::{Alarm, Bits, Device, PAGE_TOKENS};
+use tallow_model::LoadOptions;
 use tallow_service::{Card, Loaded, ServedModel};
 
+use crate::check;
+use crate::placement::{self, Devices};
 use crate::progress::Progress;
 use crate::source::{self, Source};
-use crate::{check, memory};
 
 const DEFAULT_MODEL: &str = "HuggingFaceTB/SmolLM3-3B";
 
@@ -26,6 +27,8 @@ pub struct Options {
     /// What computes: auto, cuda, metal, cpu, one instruction set (cpu-avx512, cpu-avx2, cpu-portable) or reference
     #[arg(long, default_value = "auto")]
     device: Device,
+    #[command(flatten)]
+    placement: placement::Options,
     /// Compute threads [default: one for each physical core that this process may use]
     #[arg(long, value_parser = clap::value_parser!(u16).range(1..=1024))]
     threads: Option<u16>,
@@ -38,19 +41,24 @@ pub struct Options {
     /// Tokens in each speculative draft; 0 turns speculation off [default: as many as are measured to pay]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(..=LONGEST_DRAFT as i64))]
     draft_tokens: Option<u8>,
-    /// Memory for the KV caches of all models, such as 4GiB [default: half of what is then free, or 90% on an NVIDIA GPU]
+    /// Memory for the KV caches of all models on each rank, such as 4GiB [default: half of what is then free, or 90% on an NVIDIA GPU]
     #[arg(long, value_name = "SIZE")]
     kv_cache: Option<ByteSize>,
 }
 
 impl Options {
-    pub async fn models(self) -> Result<Vec<ServedModel>> {
+    /// Also returns the alarm of any ranks.
+    pub async fn models(self) -> Result<(Vec<ServedModel>, Option<Alarm>)> {
         let sources = self.sources()?;
         let threads = self.threads.map_or_else(default_threads, usize::from);
         rayon::ThreadPoolBuilder::new().num_threads(threads).build_global()?;
-        let backend = self.device.open(threads)?;
-        let device =
+        let devices = self.placement.open(self.device, threads)?;
+        let backend = &devices.backend;
+        let mut device =
             backend.accelerator().map_or(format!("{} with {threads} threads", self.device), |gpu| gpu.name().into());
+        if devices.ranks() > 1 {
+            device += &format!(", as {} ranks", devices.ranks());
+        }
 
         let mut loaded = Vec::new();
         for (card, source) in &sources {
@@ -60,31 +68,28 @@ impl Options {
                 Source::Base { .. } => continue,
             };
             let draft = draft_folder(&card).await?;
-            let (id, backend, start) = (card.id.clone(), Arc::clone(&backend), Instant::now());
+            let (id, devices, start) = (card.id.clone(), devices.clone(), Instant::now());
             let progress = Progress::new(format!("Loading {id}"));
             let load = move || {
-                let (needed, free) =
-                    (tallow_model::inspect(&folder, card.load_options())?.weight_bytes, free_memory(backend.as_ref())?);
-                ensure!(
-                    needed <= free,
-                    "its weights need {}, and only {} of memory is free",
-                    ByteSize(needed),
-                    ByteSize(free)
-                );
-                let model = Loaded::new(card, &folder, backend, &|done, total| progress.set(done, total))?;
+                let Devices { backend, placement } = &devices;
+                let options = LoadOptions { placement: Some(placement), ..card.load_options() };
+                devices.check_room(&tallow_model::inspect(&folder, options)?)?;
+                let model = Loaded::placed(card, &folder, backend.clone(), placement, &|done, total| {
+                    progress.set(done, total)
+                })?;
                 draft.iter().try_fold(model, |model, folder| model.with_draft(folder)).context("its draft model")
             };
             loaded.push(tokio::task::spawn_blocking(load).await?.with_context(|| format!("can't load {id}"))?);
             eprintln!("Loaded {id} in {:.1} s, on {device}", start.elapsed().as_secs_f32());
         }
         check::before_serving(self.device, backend.as_ref(), &loaded)?;
-        let running = self.start(loaded, backend.as_ref())?;
+        let running = self.start(loaded, &devices)?;
         let served = sources.into_iter().filter_map(|(card, _)| {
             let weights = running.iter().find(|model| model.card.answers_to(card.base.as_ref().unwrap_or(&card.id)))?;
             eprintln!("Serving {}, with a context of {} tokens", card.id, weights.context_length());
             Some(weights.with_card(card))
         });
-        Ok(served.collect())
+        Ok((served.collect(), devices.placement.ranks.map(|ranks| ranks.alarm)))
     }
 
     fn sources(&self) -> Result<Vec<(Card, Source)>> {
@@ -103,10 +108,11 @@ impl Options {
     }
 
     /// Splits the budget so that every model can cache the same number of tokens.
-    fn start(&self, loaded: Vec<Loaded>, backend: &dyn Backend) -> Result<Vec<ServedModel>> {
+    fn start(&self, loaded: Vec<Loaded>, devices: &Devices) -> Result<Vec<ServedModel>> {
+        let backend = devices.backend.as_ref();
         // The rest of a GPU is for graphs, and for scratch that grows with the context.
         let percent = if backend.accelerator().is_some_and(|gpu| !gpu.shares_host_memory()) { 90 } else { 50 };
-        let available = ByteSize(free_memory(backend)?);
+        let available = ByteSize(devices.free_memory()?);
         let budget = self.kv_cache.unwrap_or(ByteSize(available.0 * percent / 100));
         if budget > available {
             bail!("--kv-cache is {budget}, and only {available} of memory is free");
@@ -130,11 +136,6 @@ async fn draft_folder(card: &Card) -> Result<Option<PathBuf>> {
     let Source::Hub(repository) = source::weights(draft, Path::new(""))? else { return Ok(Some(draft.into())) };
     let warn = |error: &anyhow::Error| tracing::warn!("{} goes without its draft model: {error:#}", card.id);
     Ok(repository.fetch().await.inspect_err(warn).ok())
-}
-
-/// That of the device, where weights and caches go.
-fn free_memory(backend: &dyn Backend) -> Result<u64> {
-    Ok(backend.accelerator().map_or_else(|| Ok(memory::available()), |gpu| gpu.free_memory())?)
 }
 
 /// A core's second hardware thread adds little to kernels that already fill its vector units.

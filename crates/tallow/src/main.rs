@@ -10,6 +10,7 @@ mod inspect;
 mod load;
 mod memory;
 mod owner_key;
+mod placement;
 mod progress;
 mod serve;
 mod source;

@@ -96,28 +96,31 @@ pub async fn run(options: Options, data_dir: &Path, database: Option<String>) ->
     let mut server = tokio::spawn(connections::serve(listener, tls, router, stopped));
 
     let open = async {
-        service.open(load.models().await?);
+        let (models, alarm) = load.models().await?;
+        service.open(models);
         announce(scheme, address, &key, &service)?;
-        std::future::pending::<Result<()>>().await
+        let Some(alarm) = alarm else { return std::future::pending().await };
+        anyhow::Ok(tokio::task::spawn_blocking(move || alarm.wait().to_owned()).await?)
     };
-    tokio::select! {
-        failure = open => failure?,
-        signal = interrupted() => signal?,
-    }
+    let failed_rank = tokio::select! {
+        failure = open => Some(failure?),
+        signal = interrupted() => signal.map(|()| None)?,
+    };
 
     service.drain();
     drop(stop);
     tracing::info!("shutting down; interrupt again to cut off the requests under way");
-    let has_drained = tokio::select! {
-        outcome = timeout(Duration::from_secs(options.drain_seconds.into()), &mut server) => outcome.is_ok(),
-        _ = interrupted() => false,
-    };
+    let has_drained = failed_rank.is_none()
+        && tokio::select! {
+            outcome = timeout(Duration::from_secs(options.drain_seconds.into()), &mut server) => outcome.is_ok(),
+            _ = interrupted() => false,
+        };
     if !has_drained {
         service.cut_off();
         drop(timeout(LAST_WORDS, server).await);
     }
     drop(timeout(LAST_WORDS, service.close()).await);
-    Ok(())
+    failed_rank.map_or(Ok(()), |failure| bail!(failure))
 }
 
 fn announce(scheme: &str, mut address: SocketAddr, key: &OwnerKey, service: &Service) -> Result<()> {

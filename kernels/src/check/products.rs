@@ -5,7 +5,7 @@ use candle_core::{Result, bail};
 use super::trial::{reference, values};
 use super::weights::FORMATS;
 use super::{Case, Trial};
-use crate::{Backend, Fused, GatedMlp, Projection, Rows, Weights};
+use crate::{Backend, Fused, GatedMlp, Projection, Routing, Rows, Weights};
 
 const TOKENS: usize = 50;
 
@@ -98,10 +98,14 @@ fn feed_forward(trial: &mut Trial, experts: &[GatedMlp], rows: usize) -> Result<
     let mut blocks = (0..3).map(|_| trial.any_projection((width / 3, width / 3))).collect::<Result<Vec<_>>>()?;
     blocks[1].weights = Weights::Transposed(Box::new(blocks[1].weights.clone()));
     let (x, norm) = (trial.rows(rows, width)?, trial.norm(width)?);
+    // As on one of several ranks, some experts may be elsewhere.
+    let others = if trial.seed.is_multiple_of(3) { experts.len() / 3 } else { 0 };
+    let (here, routing) =
+        (&experts[others..experts.len() - others], Routing { elsewhere: (others, others), ..routing });
 
     let build = |backend: &dyn Backend| -> Result<_> {
         let (mlp, blocks) = (backend.mlp(experts[0].clone())?, backend.blockwise(blocks.clone())?);
-        let (mixture, norm) = (backend.experts(experts.to_vec(), routing.clone())?, &norm);
+        let (mixture, norm) = (backend.experts(here.to_vec(), routing.clone())?, &norm);
         Ok(move |x: &Rows, op: usize| {
             let fused = Fused { norm: Some(norm), scale: 3.0, residual: Some(x) };
             let tokens: Vec<_> =

@@ -75,20 +75,24 @@ impl<S: Simd> Mixture<S> {
     /// `rows` has each row, normalized, with its choices.
     fn mix(&self, x: &Operands<S>, rows: &[(Cow<[f32]>, Vec<Choice>)]) -> Vec<f32> {
         let (each, width) = (self.routing.top_k + self.routing.always, self.experts[0].down.outputs);
-        let expert_of = |choice: usize| rows[choice / each].1[choice % each].expert;
+        let expert_of = |choice: usize| {
+            let expert = rows[choice / each].1[choice % each].expert.checked_sub(self.routing.elsewhere.0);
+            expert.filter(|&expert| expert < self.experts.len())
+        };
 
         // Each expert takes all of its rows at once, so its weights are read once.
-        let mut by_expert: Vec<_> = (0..rows.len() * each).map(|choice| (expert_of(choice), choice)).collect();
+        let mut by_expert: Vec<_> =
+            (0..rows.len() * each).filter_map(|choice| Some((expert_of(choice)?, choice))).collect();
         by_expert.sort_unstable();
         let runs = by_expert.chunk_by(|a, b| a.0 == b.0);
         let jobs: Vec<_> = runs.map(|run| (&self.experts[run[0].0], run.len())).collect();
         let results = self.cpu.run_mlps(&jobs, &|place| rows[by_expert[place].1 / each].0[..].into(), &|_, _, _| {});
 
-        let mut place_of = vec![0; by_expert.len()];
-        by_expert.iter().enumerate().for_each(|(place, &(_, choice))| place_of[choice] = place);
+        let mut place_of = vec![None; rows.len() * each];
+        by_expert.iter().enumerate().for_each(|(place, &(_, choice))| place_of[choice] = Some(place));
         self.cpu.map_rows(x.rows, width, |row, mixed| {
             for (choice, place) in rows[row].1.iter().zip(&place_of[row * each..]) {
-                add_scaled(mixed, choice.share, &results[place * width..]);
+                place.inspect(|place| add_scaled(mixed, choice.share, &results[place * width..]));
             }
             x.finish(row, 0, mixed);
         })
@@ -99,7 +103,7 @@ impl<S: Simd> Experts for Mixture<S> {
     fn forward(&self, x: &Rows, logits: &Rows, tokens: &[u32], fused: Fused) -> Result<Rows> {
         let (simd, Mlp { hidden, down }) = (self.cpu.simd, &self.experts[0]);
         let x = Operands::new(simd, x, fused, (hidden.inputs, down.outputs))?;
-        let logits = View::shaped(logits, x.rows, self.experts.len())?;
+        let logits = View::shaped(logits, x.rows, self.routing.experts(self.experts.len()))?;
         if tokens.len() != x.rows {
             bail!("{} tokens for {} rows", tokens.len(), x.rows);
         }

@@ -93,13 +93,16 @@ pub struct Mixture {
 impl Mixture {
     pub fn new(gpu: &Gpu, experts: Vec<GatedMlp>, routing: Routing) -> Result<Self> {
         routing.check(experts.len())?;
-        let Routing { top_k, cap, score, bias, table, always, normalize, scale } = routing;
+        let count = routing.experts(experts.len());
+        let Routing { top_k, cap, score, bias, table, always, normalize, scale, elsewhere } = routing;
         let table_tokens = table.as_ref().map(|table| table.len() / top_k);
         let bias = bias.map(|bias| gpu.0.memory.upload(&bias)).transpose()?;
         let table = table.map(|table| gpu.0.memory.upload(&table)).transpose()?;
         let route = Route {
-            experts: experts.len(),
-            routed: experts.len() - always,
+            experts: count,
+            routed: count - always,
+            first_here: elsewhere.0,
+            here: experts.len(),
             top_k,
             each: top_k + always,
             cap: cap.unwrap_or(0.0),
@@ -124,7 +127,7 @@ impl Mixture {
         let holds_average = |size: &TileSize| choices <= size.rows() * self.route.experts;
         let size = [TileSize::Few, TileSize::Some].into_iter().find(holds_average);
         let size = size.unwrap_or(TileSize::largest(&self.mlps.gpu));
-        (size, choices.min(self.route.experts + choices / size.rows()))
+        (size, choices.min(self.route.here + choices / size.rows()))
     }
 }
 

@@ -8,6 +8,7 @@ mod attention;
 mod bank;
 mod driver;
 mod experts;
+mod host_experts;
 mod kv_cache;
 mod latent;
 mod linear;
@@ -21,6 +22,7 @@ mod row_ops;
 mod rows;
 mod slots;
 mod staging;
+mod team;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -31,7 +33,7 @@ pub use driver::apple::Apple;
 #[cfg(feature = "cuda")]
 pub use driver::nvidia::Nvidia;
 #[cfg(feature = "emulator")]
-pub use driver::{Language, emulator::Emulator};
+pub use driver::{Language, emulator::Emulator, linked::Linked};
 pub use rows::GpuRows;
 
 #[cfg(all(test, feature = "emulator"))]
@@ -41,6 +43,7 @@ use self::driver::{Driver, Properties};
 use self::memory::{Buffer, Loan, Memory, Scratch};
 use self::queue::Queue;
 use self::staging::{Key, Staged, bucket};
+use self::team::Followers;
 use crate::{
     Accelerator, Activity, Backend, Capacity, Experts, FeedForward, GatedMlp, KvCache, KvShape, LatentCache,
     LatentShape, Linear, Pipeline, Projection, Routing, RowOps, Slots,
@@ -63,14 +66,19 @@ struct Shared {
     arrivals: Buffer,
     scratch: Arc<Scratch>,
     memory: Arc<Memory>,
+    followers: Followers,
 }
 
 impl Gpu {
     pub fn open(driver: impl Driver, most_multiprocessors: usize) -> Result<Arc<dyn Backend>> {
+        Ok(Arc::new(Self::new(driver, most_multiprocessors, Followers::default())?))
+    }
+
+    fn new(driver: impl Driver, most_multiprocessors: usize, followers: Followers) -> Result<Self> {
         let mut properties = driver.properties();
         properties.multiprocessors = properties.multiprocessors.min(most_multiprocessors);
         let memory = Memory::new(driver);
-        Ok(Arc::new(Self(Arc::new(Shared {
+        Ok(Self(Arc::new(Shared {
             properties,
             queue: Mutex::new(Queue::new(Arc::clone(&memory))?),
             turn: Mutex::default(),
@@ -78,7 +86,8 @@ impl Gpu {
             arrivals: memory.upload(&vec![0i32; ARRIVAL_COUNTERS])?,
             scratch: Scratch::new(Arc::clone(&memory)),
             memory,
-        }))))
+            followers,
+        })))
     }
 
     fn queue(&self) -> MutexGuard<'_, Queue> {
@@ -183,16 +192,22 @@ impl Accelerator for Gpu {
 
     fn free_memory(&self) -> Result<u64> {
         let _turn = lock(&self.0.turn);
-        self.queue().flush(&[])?;
-        self.0.memory.driver.free_memory()
+        self.flush(&[])?;
+        self.team().try_fold(u64::MAX, |least, gpu| Ok(least.min(gpu.0.memory.driver.free_memory()?)))
     }
 
     fn pipeline(&self) -> Result<Arc<dyn Pipeline>> {
         Ok(Arc::new(pipeline::Steps::new(self)?))
     }
 
+    fn consult(&self, experts: Box<dyn Experts>) -> Box<dyn Experts> {
+        Box::new(host_experts::HostExperts { experts: experts.into(), gpu: self.clone() })
+    }
+
     fn take_activity(&self) -> Activity {
-        std::mem::take(&mut self.queue().activity)
+        let mut activity = std::mem::take(&mut self.queue().activity);
+        activity.kernels.extend(self.team().flat_map(|gpu| std::mem::take(&mut gpu.queue().activity.kernels)));
+        activity
     }
 
     fn probe(&self) -> Result<()> {

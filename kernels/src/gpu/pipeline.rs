@@ -82,6 +82,7 @@ impl Pipeline for Steps {
 
     fn wait(&self) -> Result<Vec<Drawn>> {
         let wanted = std::mem::take(&mut *lock(&self.running));
+        self.gpu.settle()?;
         // Even a step that chooses nothing is waited for, to learn whether it failed.
         let mut results = vec![Results::default(); wanted.len().max(1)];
         self.gpu.0.memory.driver.download(self.results.address, bytemuck::cast_slice_mut(&mut results))?;
@@ -103,7 +104,7 @@ impl Pipeline for Steps {
 impl Turn for OwnTurn<'_> {
     fn submit(self: Box<Self>, logits: &Rows, requests: &[Request], late_tokens: &[u32]) -> Result<()> {
         *lock(&self.steps.running) = self.steps.sample(logits, requests)?;
-        self.steps.gpu.queue().flush(late_tokens)
+        self.steps.gpu.flush(late_tokens)
     }
 
     fn rehearse(self: Box<Self>, logits: &Rows) -> Result<()> {
@@ -113,6 +114,6 @@ impl Turn for OwnTurn<'_> {
 
 impl Drop for OwnTurn<'_> {
     fn drop(&mut self) {
-        self.steps.gpu.queue().clear();
+        self.steps.gpu.discard();
     }
 }

@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex};
 use candle_core::{Device, Result, Tensor, TensorId, bail};
 
 use super::abi::{Address, Norm, PREPARE, Prepare, ROW_THREADS, Rotation, TILE_INPUTS, Target, View};
+use super::driver::Driver;
 use super::memory::Loan;
 use super::staging::{Key, Staged, bucket};
 use super::{Gpu, lock};
@@ -51,12 +52,9 @@ impl GpuRows {
     }
 
     pub fn download(&self) -> Result<Tensor> {
-        let (stride, gpu) = (self.view.stride as usize, &self.gpu);
-        let mut values = vec![0f32; self.count * stride];
-        gpu.queue().flush(&[])?;
-        let used = &mut values[..self.count * stride - (stride - self.width)];
-        gpu.0.memory.driver.download(self.view.data, bytemuck::cast_slice_mut(used))?;
-        Tensor::from_vec(values, (self.count, stride), &Device::Cpu)?.narrow(1, 0, self.width)
+        self.gpu.flush(&[])?;
+        self.gpu.settle()?;
+        read_rows(self.gpu.0.memory.driver.as_ref(), self.view, (self.count, self.width))
     }
 
     pub(super) fn target(&self) -> Result<Target> {
@@ -81,6 +79,13 @@ impl GpuRows {
         let prepared = Arc::new(self.gpu.borrow::<u16>(self.capacity * self.width)?);
         Ok(lock(&self.prepared).insert((None, prepared)).1.address)
     }
+}
+
+pub fn read_rows(driver: &dyn Driver, view: View, (count, width): (usize, usize)) -> Result<Tensor> {
+    let stride = view.stride as usize;
+    let mut values = vec![0f32; count * stride];
+    driver.download(view.data, bytemuck::cast_slice_mut(&mut values[..count * stride - (stride - width)]))?;
+    Tensor::from_vec(values, (count, stride), &Device::Cpu)?.narrow(1, 0, width)
 }
 
 impl From<GpuRows> for Rows {

@@ -24,6 +24,11 @@ pub fn bucket(count: usize) -> usize {
     }
 }
 
+/// The token that an id stands for, once the step before has chosen it.
+pub fn resolve(id: u32, late_tokens: &[u32]) -> u32 {
+    *id.checked_sub(LATE_TOKENS).and_then(|late| late_tokens.get(late as usize)).unwrap_or(&id)
+}
+
 #[derive(Clone, Copy, Default)]
 pub struct Staged {
     pub address: Address,
@@ -100,9 +105,8 @@ impl Staging {
     pub fn upload(&mut self, driver: &dyn Driver, late_tokens: &[u32]) -> Result<()> {
         for (place, limit) in &self.tokens {
             for bytes in self.padded.bytes[place.clone()].as_chunks_mut().0 {
-                let id = u32::from_le_bytes(*bytes);
-                let id = id.checked_sub(LATE_TOKENS).and_then(|late| late_tokens.get(late as usize)).unwrap_or(&id);
-                if *id as usize >= *limit {
+                let id = resolve(u32::from_le_bytes(*bytes), late_tokens);
+                if id as usize >= *limit {
                     bail!("token {id} is outside a vocabulary of {limit}");
                 }
                 *bytes = id.to_le_bytes();

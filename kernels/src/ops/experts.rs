@@ -26,6 +26,8 @@ pub struct Routing {
     pub normalize: bool,
     /// What the shares are multiplied by after that.
     pub scale: f32,
+    /// How many experts come before those that are here, and how many after. Other ranks add their results.
+    pub elsewhere: (usize, usize),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,14 +42,29 @@ impl Routing {
     pub(crate) const TINY: f32 = 1e-20;
 
     pub fn new(top_k: usize, score: Score) -> Self {
-        Self { top_k, cap: None, score, bias: None, table: None, always: 0, normalize: true, scale: 1.0 }
+        Self {
+            top_k,
+            cap: None,
+            score,
+            bias: None,
+            table: None,
+            always: 0,
+            normalize: true,
+            scale: 1.0,
+            elsewhere: (0, 0),
+        }
     }
 
-    pub(crate) fn check(&self, experts: usize) -> Result<()> {
-        let routed = experts.saturating_sub(self.always);
+    /// The number of all experts, when so many are here.
+    pub(crate) fn experts(&self, here: usize) -> usize {
+        self.elsewhere.0 + here + self.elsewhere.1
+    }
+
+    pub(crate) fn check(&self, here: usize) -> Result<()> {
+        let routed = self.experts(here).saturating_sub(self.always);
         let bias_fits = self.bias.as_ref().is_none_or(|bias| bias.len() == routed);
         let table_fits = self.table.iter().flatten().all(|&expert| (expert as usize) < routed);
-        if !((1..=routed).contains(&self.top_k) && bias_fits && table_fits) {
+        if !(here > 0 && (1..=routed).contains(&self.top_k) && bias_fits && table_fits) {
             bail!("a routing to {} experts doesn't fit the {routed} that there are", self.top_k);
         }
         Ok(())

@@ -26,10 +26,11 @@ pub struct Mixture {
 }
 
 impl Mixture {
-    /// Each row's share for every expert.
+    /// Each row's share for every expert that is here.
     fn shares(&self, logits: &Tensor, tokens: &[u32]) -> Result<Tensor> {
         let (routing, device) = (&self.routing, logits.device());
-        let (logits, routed) = (soft_cap(logits, routing.cap)?, self.experts.len() - routing.always);
+        let count = routing.experts(self.experts.len());
+        let (logits, routed) = (soft_cap(logits, routing.cap)?, count - routing.always);
         let scores = match routing.score {
             Score::Softmax => softmax(&logits, 1)?,
             Score::Sigmoid => sigmoid(&logits)?,
@@ -47,12 +48,12 @@ impl Mixture {
             &Tensor::ones(chosen.shape(), scores.dtype(), device)?,
             1,
         )?;
-        let always = Tensor::from_iter((0..self.experts.len()).map(|expert| f32::from(expert >= routed)), device)?;
+        let always = Tensor::from_iter((0..count).map(|expert| f32::from(expert >= routed)), device)?;
         let mut shares = (scores * times_chosen.broadcast_add(&always)?)?;
         if routing.normalize {
             shares = shares.broadcast_div(&(shares.sum_keepdim(1)? + f64::from(Routing::TINY))?)?;
         }
-        shares * f64::from(routing.scale)
+        shares.narrow(1, routing.elsewhere.0, self.experts.len())? * f64::from(routing.scale)
     }
 }
 

@@ -6,6 +6,8 @@ mod on_host;
 use std::collections::{HashMap, HashSet};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::Receiver;
 use std::time::{Duration, Instant};
 
@@ -32,6 +34,8 @@ pub struct StepLoop {
     guides: Guides,
     speculator: Speculator,
     pub drafts: Arc<DraftTally>,
+    /// The bits of [`Scheduler::cache_usage`], for other threads.
+    pub cache_usage: Arc<AtomicU64>,
     pace: Pace,
     sequences: HashMap<SequenceId, Sequence>,
     running: Option<Running>,
@@ -42,12 +46,25 @@ pub struct StepLoop {
 impl StepLoop {
     pub fn new(runner: Runner, limits: Limits, speculator: Speculator) -> Result<Self, Error> {
         let (scheduler, guides, has_slots) = (Scheduler::new(limits), Guides::new()?, limits.slots > 0);
-        let (drafts, pace, sequences, running, is_broken) = Default::default();
-        Ok(Self { runner, has_slots, scheduler, guides, speculator, drafts, pace, sequences, running, is_broken })
+        let (drafts, cache_usage, pace, sequences, running, is_broken) = Default::default();
+        Ok(Self {
+            runner,
+            has_slots,
+            scheduler,
+            guides,
+            speculator,
+            drafts,
+            cache_usage,
+            pace,
+            sequences,
+            running,
+            is_broken,
+        })
     }
 
     pub fn run(mut self, inbox: &Receiver<Submission>) {
         while !self.is_broken {
+            self.cache_usage.store(self.scheduler.cache_usage().to_bits(), Relaxed);
             if self.sequences.is_empty() && self.running.is_none() {
                 debug_assert_eq!(self.scheduler.audit(), Ok(()));
                 let Ok(submission) = inbox.recv() else { return };

@@ -49,18 +49,19 @@ pub fn claim(shards: &mut Shards, layer: &Layer) -> Result<Packed> {
     let (packed, scale) =
         (shards.claim(&packed, WORDS, &[outputs, shape.1])?, shards.claim(&scale, FLOATS, &[outputs, groups])?);
 
-    Ok(Packed::new(levels, groups, move || {
+    Ok(Packed::new(levels, groups, move |window| {
         let group_of_input = grouping.group_of_input(inputs)?;
         // Codes and zero points are signed, and stored with half their range added.
         let mut zeros = vec![1 << (bits.count() - 1); groups * outputs];
-        if let Some(zero_point) = zero_point {
+        if let Some(zero_point) = &zero_point {
             let streams = transpose(&zero_point.read::<u32>()?, groups);
             streams
                 .chunks(zero_words)
                 .zip(zeros.chunks_mut(outputs))
                 .for_each(|(stream, zeros)| bits.unpack(stream, zeros));
         }
-        let (codes, scales, zeros) = (packed.read()?, scale.f32s()?, transpose(&zeros, outputs));
-        Ok(Grouped { levels, outputs, group_of_input, codes, scales, zeros })
+        let codes = packed.part(window.outputs.clone(), window.words(bits)).read()?;
+        let (scales, zeros) = (scale.f32s()?, transpose(&zeros, outputs));
+        Ok(window.describe(Grouped { levels, outputs, group_of_input, codes, scales, zeros }))
     }))
 }

@@ -4,6 +4,7 @@
 
 use std::fs::File;
 use std::io::{Read, Seek, SeekFrom};
+use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -31,6 +32,8 @@ pub struct Entry {
     pub shape: Vec<usize>,
     pub(super) shard: Arc<Shard>,
     pub(super) offset: u64,
+    /// The bytes between one row and the next, in a part of a matrix.
+    pub(super) gap: usize,
 }
 
 impl Entry {
@@ -49,6 +52,14 @@ impl Entry {
             .map(move |index| Self { offset: self.offset + (index * first.bytes()) as u64, ..first.clone() })
     }
 
+    /// Some rows and columns of a matrix.
+    pub fn part(&self, rows: Range<usize>, columns: Range<usize>) -> Self {
+        let (bytes, width) = (|elements: usize| elements * self.dtype.bitsize() / 8, self.shape[1]);
+        let (offset, gap) =
+            (self.offset + bytes(rows.start * width + columns.start) as u64, bytes(width - columns.len()));
+        Self { shape: vec![rows.len(), columns.len()], offset, gap, ..self.clone() }
+    }
+
     pub fn float_type(&self) -> DType {
         self.dtype.try_into().unwrap_or(DType::F32)
     }
@@ -56,7 +67,13 @@ impl Entry {
     /// The bytes a little at a time, so that even the largest tensor's cost no memory.
     pub fn pieces(&self) -> impl Iterator<Item = Result<Vec<u8>>> {
         const PIECE: usize = 1 << 18;
-        (0..self.bytes()).step_by(PIECE).map(|start| self.read_at(start, PIECE.min(self.bytes() - start)))
+        self.stretches(if self.gap == 0 { PIECE } else { self.bytes() / self.shape[0] })
+    }
+
+    /// Reads `len` bytes at a time, and skips any gap after each.
+    fn stretches<T: Pod>(&self, len: usize) -> impl Iterator<Item = Result<Vec<T>>> {
+        let read = move |index| self.read_at(index * (len + self.gap), len.min(self.bytes() - index * len));
+        (0..self.bytes().div_ceil(len)).map(read)
     }
 
     pub fn equals(&self, other: &Self) -> Result<bool> {
@@ -86,7 +103,10 @@ impl Entry {
 
     /// Reads the bytes as a list of `T`.
     pub fn read<T: Pod>(&self) -> Result<Vec<T>> {
-        self.read_at(0, self.bytes())
+        if self.gap == 0 {
+            return self.read_at(0, self.bytes());
+        }
+        Ok(self.stretches(self.bytes() / self.shape[0]).collect::<Result<Vec<_>>>()?.concat())
     }
 
     fn read_at<T: Pod>(&self, start: usize, bytes: usize) -> Result<Vec<T>> {

@@ -28,9 +28,9 @@ pub fn claim(shards: &mut Shards, layer: &Layer, zeros_less_one: bool) -> Result
         (shards.claim(&qweight, WORDS, &[rows, columns])?, shards.claim(&qzeros, WORDS, &[groups, zero_words])?);
 
     let levels = Levels::Integers(bits);
-    Ok(Packed::new(levels, groups, move || {
+    Ok(Packed::new(levels, groups, move |window| {
         let (scales, group_of_input) = (transpose(&scales.f32s()?, outputs), grouping.group_of_input(inputs)?);
-        let (packed, mut zeros) = (qweight.read::<u32>()?, vec![0; groups * outputs]);
+        let mut zeros = vec![0; groups * outputs];
         for (stream, zeros) in qzeros.read::<u32>()?.chunks_mut(zero_words).zip(zeros.chunks_mut(outputs)) {
             if is_awq {
                 (0..).zip(zeros).for_each(|(output, zero)| *zero = awq_code(stream[output / 8], output) as u8);
@@ -40,12 +40,15 @@ pub fn claim(shards: &mut Shards, layer: &Layer, zeros_less_one: bool) -> Result
                 bits.unpack(stream, zeros);
             }
         }
+        let own = window.outputs.clone();
         let codes = if is_awq {
-            repack_awq(&transpose(&packed[..inputs * columns], columns), inputs)
+            let packed = qweight.part(window.inputs.clone(), own.start / 8..own.end / 8).read()?;
+            repack_awq(&transpose(&packed, own.len() / 8), window.inputs.len())
         } else {
-            transpose(&packed[..bits.words(inputs) * outputs], outputs)
+            transpose(&qweight.part(window.words(bits), own.clone()).read()?, own.len())
         };
-        Ok(Grouped { levels, outputs, group_of_input, codes, scales, zeros: transpose(&zeros, outputs) })
+        let zeros = transpose(&zeros, outputs);
+        Ok(window.describe(Grouped { levels, outputs, group_of_input, codes, scales, zeros }))
     }))
 }
 

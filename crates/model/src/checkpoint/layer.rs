@@ -4,17 +4,19 @@ use candle_core::DType;
 use tallow_kernels::{Bits, Grouped, Levels};
 
 use super::entry::WORDS;
-use super::{Entry, Format, Shards};
+use super::{Entry, Format, Shards, Window};
 use crate::{Error, Result};
 
 /// A quantized matrix whose tensors have been claimed and checked, and not yet read.
 pub struct Packed {
     pub form: Form,
-    pub read: Box<dyn FnOnce() -> Result<Grouped>>,
+    pub read: Box<ReadWindow>,
 }
 
+type ReadWindow = dyn Fn(&Window) -> Result<Grouped>;
+
 impl Packed {
-    pub fn new(levels: Levels, groups: usize, read: impl FnOnce() -> Result<Grouped> + 'static) -> Self {
+    pub fn new(levels: Levels, groups: usize, read: impl Fn(&Window) -> Result<Grouped> + 'static) -> Self {
         Self { form: Form::Grouped { levels, groups }, read: Box::new(read) }
     }
 }
@@ -27,6 +29,14 @@ pub enum Form {
 }
 
 impl Form {
+    /// For `inputs` of a matrix's `total`.
+    pub(crate) fn narrowed(self, inputs: usize, total: usize) -> Self {
+        match self {
+            Self::Grouped { levels, groups } => Self::Grouped { levels, groups: (groups * inputs).div_ceil(total) },
+            float => float,
+        }
+    }
+
     /// About how much memory a matrix takes once loaded.
     pub fn bytes(self, outputs: usize, inputs: usize) -> usize {
         match self {

@@ -35,8 +35,8 @@ pub fn find(shards: &Shards, layer: &str) -> Option<(String, Levels)> {
 
 pub fn claim(shards: &mut Shards, layer: &Layer, codes: &str, levels: Levels) -> Result<Packed> {
     let (&Layer { outputs, inputs, .. }, dtype) = (layer, shards.get(codes)?.dtype);
-    let columns = (inputs * levels.bits().count()).div_ceil(dtype.bitsize());
-    let codes = shards.claim(codes, &[dtype], &[outputs, columns])?;
+    let columns = move |inputs: usize| (inputs * levels.bits().count()).div_ceil(dtype.bitsize());
+    let codes = shards.claim(codes, &[dtype], &[outputs, columns(inputs)])?;
 
     let suffix = SCALE_SUFFIXES.into_iter().find(|suffix| shards.has(&layer.tensor(suffix)));
     let name = layer.tensor(suffix.unwrap_or(SCALE_SUFFIXES[0]));
@@ -54,17 +54,18 @@ pub fn claim(shards: &mut Shards, layer: &Layer, codes: &str, levels: Levels) ->
     shards.discard(&layer.tensor("input_scale"));
 
     let groups = inputs.div_ceil(block_inputs);
-    Ok(Packed::new(levels, groups, move || {
+    Ok(Packed::new(levels, groups, move |window| {
+        let codes = codes.part(window.outputs.clone(), columns(window.inputs.start)..columns(window.inputs.end));
         let by_block = read_scales(&scales)?;
         let own_scales = |output: usize| &by_block[output / block_outputs * groups..][..groups];
-        Ok(Grouped {
+        Ok(window.describe(Grouped {
             levels,
             outputs,
             group_of_input: Grouped::consecutive(inputs, block_inputs),
-            codes: read_codes(&codes, levels, outputs, inputs)?,
+            codes: read_codes(&codes, levels, window.outputs.len(), window.inputs.len())?,
             scales: (0..outputs).flat_map(own_scales).copied().collect(),
             zeros: vec![0; outputs * groups],
-        })
+        }))
     }))
 }
 

@@ -7,6 +7,7 @@ mod gptq;
 mod layer;
 mod minifloat;
 mod shards;
+mod window;
 
 use std::path::Path;
 
@@ -15,6 +16,7 @@ pub use format::Format;
 pub use layer::Form;
 use serde::de::DeserializeOwned;
 pub use shards::{MAX_HEADER_BYTES, Shards};
+pub use window::{Window, stack_outputs};
 
 use crate::{Error, Result};
 

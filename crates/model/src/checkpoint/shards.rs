@@ -32,7 +32,10 @@ impl Shards {
             let shard = Arc::new(Shard { path, file });
             for (name, info) in header.tensors() {
                 let (shape, offset) = (info.shape.clone(), start.saturating_add(info.data_offsets.0 as u64));
-                shards.insert(name.clone(), Entry { name, dtype: info.dtype, shape, shard: shard.clone(), offset })?;
+                shards.insert(
+                    name.clone(),
+                    Entry { name, dtype: info.dtype, shape, shard: shard.clone(), offset, gap: 0 },
+                )?;
             }
             shards.total_bytes = shards.total_bytes.saturating_add(header.data_len() as u64);
         }

@@ -73,7 +73,7 @@ pub fn load(loader: &mut Loader) -> Result<Box<dyn Model>> {
         let layers = config.layers(|index, name| {
             let mixer = own.attention(loader, index)?.load(loader, name, &config)?;
             let block = Block { mixer, feed: own.feed(loader, index, &format!("{name}.mlp"), &config)? };
-            let (hidden, taps) = (config.hidden(), own.conv_kernel_size.get());
+            let (hidden, taps) = (config.hidden().into(), own.conv_kernel_size.get());
             let mut after = |half| ShortConvolution::residual(loader, &[format!("{name}.{half}_sconv")], hidden, taps);
             let convolutions = [after("attn")?, after("mlp")?];
             Ok((Layer::load(block, loader, name, &config)?, convolutions))

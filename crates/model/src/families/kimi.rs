@@ -89,8 +89,8 @@ pub fn load(loader: &mut Loader) -> Result<Box<dyn Model>> {
 fn kda(loader: &mut Loader, layer: &str, config: &DecoderConfig, own: &Config) -> Result<Mixer> {
     let (name, hidden) = (|part: &str| format!("{layer}.self_attn.{part}"), config.hidden());
     let (heads, head_dim, taps) =
-        (own.linear_num_heads.get(), own.linear_head_dim.get(), own.linear_conv_kernel_dim.get());
-    let width = heads * head_dim;
+        (loader.seat().deal(own.linear_num_heads.get()), own.linear_head_dim.get(), own.linear_conv_kernel_dim.get());
+    let width = heads.times(head_dim);
     let low_rank = |loader: &mut Loader, part: &str| -> Result<_> {
         let down = loader.projection(&name(&format!("{part}_a_proj")), (head_dim, hidden))?;
         Ok(Projected(down, Some(loader.linear(&name(&format!("{part}_b_proj")), (width, head_dim))?)))
@@ -101,18 +101,18 @@ fn kda(loader: &mut Loader, layer: &str, config: &DecoderConfig, own: &Config) -
     };
     let convolutions = ["q_conv1d", "k_conv1d", "v_conv1d"].map(name);
     // AutoRound saves transformers' one joint convolution under the first of the names.
-    let count = if loader.has_layer(&convolutions[1]) { 3 } else { 1 };
+    let (count, channels) = if loader.has_layer(&convolutions[1]) { (3, width) } else { (1, width.sections([1; 3])) };
     let qkv = ["q_proj", "k_proj", "v_proj"].into_iter().map(|part| loader.projection(&name(part), (width, hidden)));
     let parts = DeltaNetParts {
         qkv: qkv.collect::<Result<_>>()?,
-        convolution: ShortConvolution::activated(loader, &convolutions[..count], 3 * width / count, taps)?,
+        convolution: ShortConvolution::activated(loader, &convolutions[..count], channels, taps)?,
         rule: DeltaRule {
-            key_heads: heads,
-            value_heads: heads,
+            key_heads: heads.len(),
+            value_heads: heads.len(),
             key_dim: head_dim,
             value_dim: head_dim,
-            decay_rates: loader.leading(&name("A_log"), heads)?.exp()?,
-            decay_bias: loader.tensor(&name("dt_bias"), &[width])?,
+            decay_rates: heads.of(&loader.leading(&name("A_log"), heads.total())?)?.exp()?,
+            decay_bias: loader.vector(&name("dt_bias"), width)?,
             decay_floor: own.gate_lower_bound,
         },
         decay: low_rank(loader, "f")?,
@@ -120,5 +120,6 @@ fn kda(loader: &mut Loader, layer: &str, config: &DecoderConfig, own: &Config) -
         norm: config.norm(loader, &name("o_norm"), head_dim)?,
         gate: (gate, Gate::Sigmoid),
     };
-    Ok(Mixer { heads: parts.assemble(loader)?, output: loader.linear(&name("o_proj"), (hidden, width))? })
+    let heads = parts.assemble(loader)?;
+    Mixer::load(loader, heads, &name("o_proj"), (hidden, width))
 }

@@ -67,18 +67,25 @@ pub fn load(loader: &mut Loader) -> Result<Box<dyn Model>> {
 
 fn delta_net(loader: &mut Loader, layer: &str, config: &DecoderConfig, own: &Config) -> Result<Mixer> {
     let (name, hidden) = (|part: &str| format!("{layer}.linear_attn.{part}"), config.hidden());
-    let (heads, value_dim) = (own.linear_num_value_heads.get(), own.linear_value_head_dim.get());
+    let [key_heads, value_heads, key_dim, value_dim] =
+        [own.linear_num_key_heads, own.linear_num_value_heads, own.linear_key_head_dim, own.linear_value_head_dim]
+            .map(Size::get);
+    if !value_heads.is_multiple_of(key_heads) {
+        return Err(loader.settings.error("linear attention's key heads must divide its value heads"));
+    }
+    let (keys, group) = (loader.seat().deal(key_heads), value_heads / key_heads);
+    let (heads, width) = (keys.times(group), keys.times(group * value_dim));
     let rule = DeltaRule {
-        key_heads: own.linear_num_key_heads.get(),
-        value_heads: heads,
-        key_dim: own.linear_key_head_dim.get(),
+        key_heads: keys.len(),
+        value_heads: heads.len(),
+        key_dim,
         value_dim,
-        decay_rates: loader.tensor(&name("A_log"), &[heads])?.exp()?,
-        decay_bias: loader.tensor(&name("dt_bias"), &[heads])?,
+        decay_rates: loader.vector(&name("A_log"), heads)?.exp()?,
+        decay_bias: loader.vector(&name("dt_bias"), heads)?,
         decay_floor: None,
     };
     let gate = if own.output_gate_type == GateType::Sigmoid { Gate::Sigmoid } else { Gate::Silu };
-    let (channels, taps) = (rule.qkv_width(), own.linear_conv_kernel_dim.get());
+    let (channels, taps) = (keys.sections([key_dim, key_dim, group * value_dim]), own.linear_conv_kernel_dim.get());
     let parts = DeltaNetParts {
         qkv: vec![loader.projection(&name("in_proj_qkv"), (channels, hidden))?],
         convolution: ShortConvolution::activated(loader, &[name("conv1d")], channels, taps)?,
@@ -87,7 +94,8 @@ fn delta_net(loader: &mut Loader, layer: &str, config: &DecoderConfig, own: &Con
         strength: loader.delicate(&name("in_proj_b"), (heads, hidden))?,
         // Unlike the model's other norms, this one stores its weight as it is.
         norm: loader.norm(&name("norm"), value_dim, config.norm_eps())?,
-        gate: (Projected(loader.projection(&name("in_proj_z"), (heads * value_dim, hidden))?, None), gate),
+        gate: (Projected(loader.projection(&name("in_proj_z"), (width, hidden))?, None), gate),
     };
-    Ok(Mixer { heads: parts.assemble(loader)?, output: loader.linear(&name("out_proj"), (hidden, heads * value_dim))? })
+    let heads = parts.assemble(loader)?;
+    Mixer::load(loader, heads, &name("out_proj"), (hidden, width))
 }

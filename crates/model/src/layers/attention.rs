@@ -5,6 +5,7 @@ use tallow_kernels::{Fused, Gate, KvShape, Qkv, RmsNorm, Rows};
 
 use super::{DecoderConfig, Heads, Mixer, Rotary, RotaryConfig, Size, Split, Step};
 use crate::loader::Loader;
+use crate::portion::Portion;
 use crate::{LayerState, Result};
 
 /// An entry of a config's `layer_types`.
@@ -85,20 +86,21 @@ impl AttentionSpec {
     }
 
     pub fn load(&self, loader: &mut Loader, layer: &str, config: &DecoderConfig) -> Result<Mixer> {
-        let cache = declare_cache(loader, self.shape, self.window)?;
+        let (cache, [heads, key_heads]) = declare_cache(loader, self.shape, self.window)?;
         let (name, hidden) = (|part: &str| format!("{layer}.self_attn.{part}"), config.hidden());
-        let (KvShape { heads, head_dim, .. }, width) = (self.shape, self.shape.query_width());
+        let head_dim = self.shape.head_dim;
+        let (width, key_width) = (heads.times(head_dim), key_heads.times(head_dim));
         let mut part = |part, outputs| loader.biased_projection(&name(part), (outputs, hidden), self.qkv_bias);
         let (queries, gate) = if let Some(OutputGate::SigmoidInQueries) = self.gate {
-            let both = part("q_proj", 2 * width)?;
-            let half = |half| both.outputs((0..2 * width).filter(|output| output / head_dim % 2 == half));
+            let both = part("q_proj", width.times(2))?;
+            let half = |half| both.outputs((0..2 * width.len()).filter(|output| output / head_dim % 2 == half));
             (half(0)?, Some((half(1)?, Gate::Sigmoid)))
         } else {
             (part("q_proj", width)?, None)
         };
-        let qkv = [queries, part("k_proj", self.shape.key_width())?, part("v_proj", self.shape.key_width())?];
+        let qkv = [queries, part("k_proj", key_width)?, part("v_proj", key_width)?];
         let (gate_weights, gate) = if let Some(OutputGate::Softplus) = self.gate {
-            let outputs = if loader.outputs_of(&name("g_proj"))? == heads { heads } else { width };
+            let outputs = if loader.outputs_of(&name("g_proj"))? == heads.total() { heads } else { width };
             Some((loader.projection(&name("g_proj"), (outputs, hidden))?, Gate::Softplus))
         } else {
             gate
@@ -110,15 +112,17 @@ impl AttentionSpec {
         let rotary = self.rotary.as_ref().map(|rotary| Rotary::new(&loader.settings, config, rotary, head_dim));
         let rotary = rotary.transpose()?.map(|rotary| loader.declare_rotary(rotary));
         let input = Split::new(loader.backend, qkv.into_iter().chain(gate_weights))?;
-        let output = loader.biased_projection(&name("o_proj"), (hidden, width), self.output_bias)?;
-        Ok(Mixer {
-            heads: Box::new(Attention { input, norms, scale: self.scale, gate, rotary, cache }),
-            output: loader.backend.linear(vec![output])?,
-        })
+        let attention = Box::new(Attention { input, norms, scale: self.scale, gate, rotary, cache });
+        Mixer::load_biased(loader, attention, &name("o_proj"), (hidden, width), self.output_bias)
     }
 }
 
-pub(super) fn declare_cache(loader: &mut Loader, shape: KvShape, window: Option<usize>) -> Result<usize> {
+/// Also returns the query heads and the key heads that this rank has.
+pub(super) fn declare_cache(
+    loader: &mut Loader,
+    shape: KvShape,
+    window: Option<usize>,
+) -> Result<(usize, [Portion; 2])> {
     let KvShape { heads, kv_heads, head_dim } = shape;
     if !heads.is_multiple_of(kv_heads) {
         let problem = format!("num_key_value_heads ({kv_heads}) must divide num_attention_heads ({heads})");
@@ -127,7 +131,9 @@ pub(super) fn declare_cache(loader: &mut Loader, shape: KvShape, window: Option<
     if head_dim == 0 || !head_dim.is_multiple_of(2) {
         return Err(loader.settings.error(format!("head_dim must be even and positive, not {head_dim}")));
     }
-    Ok(loader.declare(window.map_or(LayerState::Pages(shape), |window| LayerState::Window(shape, window))))
+    let own = loader.seat().deal_heads(heads, kv_heads);
+    let shape = KvShape { heads: own[0].len(), kv_heads: own[1].len(), head_dim };
+    Ok((loader.declare(window.map_or(LayerState::Pages(shape), |window| LayerState::Window(shape, window))), own))
 }
 
 impl Heads for Attention {

@@ -61,12 +61,17 @@ impl CompressedAttentionConfig {
         if !(heads * head_dim).is_multiple_of(groups) || rotary.width() > index_width.min(head_dim) {
             return Err(loader.settings.error("o_groups or the rotated part doesn't fit the heads"));
         }
+        // A rank takes whole heads and whole groups. Each has all of the entries, and of the index.
+        let units =
+            (1..=groups).rfind(|&units| heads.is_multiple_of(units) && groups.is_multiple_of(units)).unwrap_or(1);
+        let [own_heads, own_groups] = [heads, groups].map(|count| loader.seat().deal(units).times(count / units));
+        let results = own_groups.times(group_rank);
 
         let mut input = vec![
             loader.projection(&name("wq_a"), (rank, hidden))?,
             loader.projection(&name("wkv"), (head_dim, hidden))?,
         ];
-        let mut queries = vec![loader.projection(&name("wq_b"), (heads * head_dim, rank))?];
+        let mut queries = vec![loader.projection(&name("wq_b"), (own_heads.times(head_dim), rank))?];
         let mut compressor = |part: &str, width, compression| {
             Compressor::load(loader, &name(part), config, (width, compression, rotary), &mut input)
         };
@@ -77,8 +82,8 @@ impl CompressedAttentionConfig {
             input.push(loader.delicate(&name("indexer.weights_proj"), (index_heads, hidden))?);
             queries.push(loader.projection(&name("indexer.wq_b"), (index_heads * index_width, rank))?);
         }
-        let stacked = loader.projection(&name("wo_a"), (groups * group_rank, heads * head_dim / groups))?;
-        let blocks = (0..groups).map(|group| stacked.outputs((group * group_rank..).take(group_rank)));
+        let stacked = loader.projection(&name("wo_a"), (results, heads * head_dim / groups))?;
+        let blocks = (0..own_groups.len()).map(|group| stacked.outputs((group * group_rank..).take(group_rank)));
 
         let attention = CompressedAttention {
             input: Split::new(backend, input)?,
@@ -89,7 +94,7 @@ impl CompressedAttentionConfig {
                 eps: config.norm_eps(),
             },
             entry_norm: config.norm(loader, &name("kv_norm"), head_dim)?,
-            sinks: loader.tensor(&name("attn_sink"), &[heads])?,
+            sinks: loader.vector(&name("attn_sink"), own_heads)?,
             compressor: pooled,
             index: keys.map(|keys| (keys, self.index_topk.get())),
             groups: backend.blockwise(blocks.collect::<Result<_, _>>()?)?,
@@ -103,7 +108,7 @@ impl CompressedAttentionConfig {
                 index_width: sparse.map(|_| index_width),
             })),
         };
-        Ok(Mixer { heads: Box::new(attention), output: loader.linear(&name("wo_b"), (hidden, groups * group_rank))? })
+        Mixer::load(loader, Box::new(attention), &name("wo_b"), (hidden, results))
     }
 }
 

@@ -5,6 +5,7 @@ use tallow_kernels::{Convolution, Rows};
 
 use super::Step;
 use crate::loader::Loader;
+use crate::portion::Portion;
 use crate::{LayerState, Result};
 
 pub struct ShortConvolution {
@@ -14,13 +15,13 @@ pub struct ShortConvolution {
 
 impl ShortConvolution {
     /// `silu(convolution(x))`. Each of `names` has `channels` channels, and they lie side by side.
-    pub fn activated(loader: &mut Loader, names: &[String], channels: usize, taps: usize) -> Result<Self> {
+    pub fn activated(loader: &mut Loader, names: &[String], channels: Portion, taps: usize) -> Result<Self> {
         let taps = read_taps(loader, names, channels, taps)?;
         Self::new(loader, Convolution { taps, silu: true })
     }
 
     /// `x + convolution(x)`
-    pub fn residual(loader: &mut Loader, names: &[String], channels: usize, taps: usize) -> Result<Self> {
+    pub fn residual(loader: &mut Loader, names: &[String], channels: Portion, taps: usize) -> Result<Self> {
         let weights = read_taps(loader, names, channels, taps)?;
         let identity = Tensor::from_iter((1..=taps).map(|tap| f32::from(tap == taps)), weights.device())?;
         Self::new(loader, Convolution { taps: weights.broadcast_add(&identity.unsqueeze(1)?)?, silu: false })
@@ -35,10 +36,11 @@ impl ShortConvolution {
     }
 }
 
-fn read_taps(loader: &mut Loader, names: &[String], channels: usize, taps: usize) -> Result<Tensor> {
+fn read_taps(loader: &mut Loader, names: &[String], channels: Portion, taps: usize) -> Result<Tensor> {
     if taps < 2 {
         return Err(loader.settings.error("a convolution's kernel size must be at least 2"));
     }
-    let parts = names.iter().map(|name| loader.tensor(&format!("{name}.weight"), &[channels, 1, taps]));
+    let parts =
+        names.iter().map(|name| channels.of(&loader.tensor(&format!("{name}.weight"), &[channels.total(), 1, taps])?));
     Ok(Tensor::cat(&parts.collect::<Result<Vec<_>>>()?, 0)?.squeeze(1)?.t()?.contiguous()?)
 }

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use candle_core::{DType, Device, Tensor};
-use tallow_kernels::{Angles, Batch, Fused, Linear, RmsNorm, RowOps, Rows};
+use tallow_kernels::{Angles, Batch, Fused, RmsNorm, RowOps, Rows};
 
-use super::{DecoderConfig, Multipliers, Rotary};
+use super::{Columns, DecoderConfig, Multipliers, Rotary, Sum};
 use crate::loader::Loader;
 use crate::{LayerState, Model, Result, State};
 
@@ -40,11 +40,12 @@ fn no_rows(width: usize) -> candle_core::Result<Rows> {
 }
 
 pub struct Decoder<B> {
-    embedding: Box<dyn Linear>,
+    embedding: Columns,
     body: B,
     norm: RmsNorm,
     /// Absent when the embedding serves as the head.
-    head: Option<Box<dyn Linear>>,
+    head: Option<Columns>,
+    sum: Sum,
     multipliers: Multipliers,
     rotaries: Vec<Rotary>,
     states: Vec<LayerState>,
@@ -63,9 +64,13 @@ impl<B: Body> Decoder<B> {
         let (rows, backend) = (config.vocab_size.get(), loader.backend);
         let vocab_size = config.unpadded_vocab_size.map_or(rows, |size| size.get().min(rows));
         let tied = config.tie_word_embeddings && !loader.has_own_layer("lm_head", "model.embed_tokens")?;
+        // Ranks split the hidden size, so that one matrix can serve at both ends, and every rank has every token.
+        let (hidden, seat) = (config.hidden(), loader.seat());
+        let parts = (1..=seat.count).rfind(|&parts| hidden.is_multiple_of(parts)).unwrap_or(1);
+        let inputs = seat.deal(parts).times(hidden / parts);
         let mut vocabulary = |name| -> Result<_> {
-            let padded = loader.vocabulary(name, (rows, config.hidden()))?;
-            Ok(backend.linear(vec![if vocab_size < rows { padded.outputs(0..vocab_size)? } else { padded }])?)
+            let padded = loader.vocabulary(name, (rows, inputs))?;
+            Ok(Columns::new(loader, if vocab_size < rows { padded.outputs(0..vocab_size)? } else { padded }, inputs)?)
         };
         // The largest tensors come first, while little else is in memory.
         let embedding = vocabulary("model.embed_tokens")?;
@@ -82,6 +87,7 @@ impl<B: Body> Decoder<B> {
             body,
             norm,
             head,
+            sum: Sum::new(loader),
             multipliers: config.multipliers,
             rotaries: std::mem::take(&mut loader.rotaries),
             states: std::mem::take(&mut loader.states),
@@ -109,12 +115,15 @@ impl<B: Body> Model for Decoder<B> {
     fn forward(&self, batch: &Batch, state: &mut State) -> candle_core::Result<Rows> {
         let angles = self.rotaries.iter().map(|rotary| rotary.angles(batch.positions(), &self.device));
         let mut step = Step { batch, state, ops: self.ops.as_ref(), angles: angles.collect::<Result<_, _>>()? };
-        let x = self.embedding.lookup(batch.tokens(), self.multipliers.embedding)?;
+        let x = self
+            .sum
+            .of(Fused::NONE, |_| self.embedding.lookup(batch.tokens(), self.multipliers.embedding, step.ops))?;
         let x = self.body.forward(x, &mut step)?;
         if batch.logit_rows().is_empty() {
             return no_rows(self.vocab_size);
         }
         let head = self.head.as_ref().unwrap_or(&self.embedding);
-        head.forward(&x, Fused { scale: self.multipliers.logits, ..Fused::norm(&self.norm) })
+        let fused = Fused { scale: self.multipliers.logits, ..Fused::norm(&self.norm) };
+        self.sum.of(fused, |fused| head.forward_whole(&x, fused, step.ops))
     }
 }

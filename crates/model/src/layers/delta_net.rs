@@ -38,9 +38,6 @@ impl DeltaNetParts {
     pub fn assemble(self, loader: &mut Loader) -> Result<Box<dyn Heads>> {
         let Self { qkv, convolution, rule, decay: Projected(decay, decay_up), strength, norm, gate } = self;
         let ((Projected(gate_down, gate_up), gate), qkv_parts) = (gate, qkv.len());
-        if !rule.value_heads.is_multiple_of(rule.key_heads) {
-            return Err(loader.settings.error("linear attention's key heads must divide its value heads"));
-        }
         let input = Split::new(loader.backend, qkv.into_iter().chain([decay, strength, gate_down]))?;
         let slots = loader.declare(LayerState::Slot(rule.slot_len()));
         Ok(Box::new(DeltaNet { input, qkv_parts, convolution, rule, decay_up, norm, gate_up, gate, slots }))

@@ -1,9 +1,10 @@
 //! Mixtures of experts. Their number is read from the router, so a pruned model may have any.
 
 use serde::Deserialize;
-use tallow_kernels::{Experts, FeedForward, Fused, Gate, Linear, RmsNorm, Routing, RowOps, Rows, Score};
+use tallow_kernels::{Experts, Fused, Gate, RmsNorm, Routing, RowOps, Rows, Score};
 
-use super::{DecoderConfig, Feed, MlpSpec, Size, Split};
+use super::dealt_experts::load_experts;
+use super::{Columns, DecoderConfig, Feed, MlpSpec, Size, Split, Sum};
 use crate::Result;
 use crate::loader::Loader;
 
@@ -63,9 +64,9 @@ struct Mixture {
     /// The router, then any gate of the shared expert, then any projection to the latent space.
     input: Split,
     experts: Box<dyn Experts>,
-    shared: Option<Box<dyn FeedForward>>,
+    shared: Option<Box<dyn Feed>>,
     gated: bool,
-    out_of_latent: Option<(Option<RmsNorm>, Box<dyn Linear>)>,
+    out_of_latent: Option<(Sum, Option<RmsNorm>, Columns)>,
 }
 
 impl ExpertsSpec {
@@ -88,17 +89,16 @@ impl ExpertsSpec {
         Ok(Self { expert, routing, biased: false, hashed: false, shared: Shared::None, latent: None })
     }
 
-    pub fn load(&self, loader: &mut Loader, name: &str, config: &DecoderConfig) -> Result<Box<dyn Feed>> {
-        let (name, hidden, backend) = (|part: &str| format!("{name}.{part}"), config.hidden(), loader.backend);
+    pub fn load(&self, loader: &mut Loader, prefix: &str, config: &DecoderConfig) -> Result<Box<dyn Feed>> {
+        let (name, hidden, backend) = (|part: &str| format!("{prefix}.{part}"), config.hidden(), loader.backend);
         let (count, routing) = self.routing(loader, &name("gate"), config)?;
         let mut input = vec![loader.delicate(&name("gate"), (count + routing.always, hidden))?];
 
         let expert = MlpSpec { width: self.latent.map_or(hidden, |latent| latent.width), ..self.expert };
-        let mut experts = expert.read_many(loader, &name("experts"), count)?;
-        experts.extend(expert.read_many(loader, &name("shared_experts"), routing.always)?);
+        let experts = load_experts(loader, prefix, expert, count, routing)?;
         let (mut shared, gated) = (None, matches!(self.shared, Shared::Gated(_)));
         if let Shared::Plain(inner) | Shared::Gated(inner) = self.shared {
-            shared = Some(backend.mlp(MlpSpec { inner, ..self.expert }.read(loader, &name("shared_experts"))?)?);
+            shared = Some(MlpSpec { inner, ..self.expert }.load(loader, &name("shared_experts"))?);
         }
         if gated {
             input.push(loader.delicate(&name("shared_expert_gate"), (1, hidden))?);
@@ -107,10 +107,11 @@ impl ExpertsSpec {
         if let Some(Latent { width, normed }) = self.latent {
             input.push(loader.projection(&name("routed_expert_down_proj"), (width, hidden))?);
             let norm = normed.then(|| config.norm(loader, &name("routed_expert_norm"), width)).transpose()?;
-            out_of_latent = Some((norm, loader.linear(&name("routed_expert_up_proj"), (hidden, width))?));
+            let inputs = loader.seat().deal_channels(width);
+            let up = loader.projection(&name("routed_expert_up_proj"), (hidden, inputs))?;
+            out_of_latent = Some((Sum::new(loader), norm, Columns::new(loader, up, inputs)?));
         }
-        let (input, experts) = (Split::new(backend, input)?, backend.experts(experts, routing)?);
-        Ok(Box::new(Mixture { input, experts, shared, gated, out_of_latent }))
+        Ok(Box::new(Mixture { input: Split::new(backend, input)?, experts, shared, gated, out_of_latent }))
     }
 
     /// The number of routed experts, and the whole routing.
@@ -139,16 +140,19 @@ impl Feed for Mixture {
         let logits = outputs.take()?;
         let with_shared = match &self.shared {
             Some(shared) if self.gated => {
-                let y =
-                    ops.gate(&shared.forward(x, Fused { residual: None, ..fused })?, &outputs.take()?, Gate::Sigmoid)?;
+                let y = ops.gate(
+                    &shared.forward(x, tokens, Fused { residual: None, ..fused }, ops)?,
+                    &outputs.take()?,
+                    Gate::Sigmoid,
+                )?;
                 Some(fused.residual.map_or(Ok(y.clone()), |residual| ops.add(residual, &y))?)
             }
-            Some(shared) => Some(shared.forward(x, fused)?),
+            Some(shared) => Some(shared.forward(x, tokens, fused, ops)?),
             None => fused.residual.cloned(),
         };
         let fused = Fused { residual: with_shared.as_ref(), ..fused };
-        let Some((norm, up)) = &self.out_of_latent else { return self.experts.forward(x, &logits, tokens, fused) };
-        let mixed = self.experts.forward(&outputs.take()?, &logits, tokens, Fused::NONE)?;
-        up.forward(&mixed, Fused { norm: norm.as_ref(), ..fused })
+        let Some((sum, norm, up)) = &self.out_of_latent else { return self.experts.forward(x, &logits, tokens, fused) };
+        let mixed = sum.of(Fused::NONE, |fused| self.experts.forward(&outputs.take()?, &logits, tokens, fused))?;
+        up.forward_whole(&mixed, Fused { norm: norm.as_ref(), ..fused }, ops)
     }
 }

@@ -54,22 +54,24 @@ impl LatentAttentionConfig {
         ]
         .map(Size::get);
         let (query_dim, expanded_dim) = (own + shared, own + value);
+        let held = loader.seat().deal(heads);
+        let heads = held.len();
 
         let compressed = loader.projection(&name("kv_a_proj_with_mqa"), (rank + shared, hidden))?;
         let mut input = vec![compressed.outputs(0..rank)?, compressed.outputs(rank..rank + shared)?];
         let (queries, query_norm) = if let Some(query_rank) = self.q_lora_rank.map(Size::get) {
             input.push(loader.projection(&name("q_a_proj"), (query_rank, hidden))?);
             let norm = loader.norm(&name("q_a_layernorm"), query_rank, NORM_EPS)?;
-            (loader.projection(&name("q_b_proj"), (heads * query_dim, query_rank))?, Some(norm))
+            (loader.projection(&name("q_b_proj"), (held.times(query_dim), query_rank))?, Some(norm))
         } else {
-            (loader.projection(&name("q_proj"), (heads * query_dim, hidden))?, None)
+            (loader.projection(&name("q_proj"), (held.times(query_dim), hidden))?, None)
         };
         if self.mla_use_output_gate {
-            input.push(loader.projection(&name("g_proj"), (heads * value, hidden))?);
+            input.push(loader.projection(&name("g_proj"), (held.times(value), hidden))?);
         }
         let query_part = |is_own| queries.outputs((0..heads * query_dim).filter(|at| (at % query_dim < own) == is_own));
 
-        let expansion = loader.projection(&name("kv_b_proj"), (heads * expanded_dim, rank))?;
+        let expansion = loader.projection(&name("kv_b_proj"), (held.times(expanded_dim), rank))?;
         if let Some(bias) = &expansion.bias
             && bias.abs()?.sum_all()?.to_scalar::<f32>()? != 0.0
         {
@@ -95,7 +97,7 @@ impl LatentAttentionConfig {
             heads,
             cache: loader.declare(LayerState::Latents(shape)),
         };
-        Ok(Mixer { heads: Box::new(attention), output: loader.linear(&name("o_proj"), (hidden, heads * value))? })
+        Mixer::load(loader, Box::new(attention), &name("o_proj"), (hidden, held.times(value)))
     }
 }
 

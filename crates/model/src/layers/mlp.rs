@@ -4,7 +4,8 @@ use tallow_kernels::{Activation, FeedForward, Fused, GatedMlp, Projection, RowOp
 
 use super::Feed;
 use crate::Result;
-use crate::loader::Loader;
+use crate::loader::{Cut, Loader};
+use crate::portion::Portion;
 
 #[derive(Clone, Copy)]
 pub struct MlpSpec {
@@ -26,21 +27,31 @@ impl MlpSpec {
     }
 
     pub fn load_scaled(&self, loader: &mut Loader, name: &str, scale: f32) -> Result<Box<dyn Feed>> {
-        Ok(Box::new(Dense { mlp: loader.backend.mlp(self.read(loader, name)?)?, scale }))
+        let inner = loader.seat().deal_channels(self.inner);
+        Ok(Box::new(Dense { mlp: loader.backend.mlp(self.read(loader, name, inner)?)?, scale: scale * inner.weight() }))
     }
 
-    pub(super) fn read(&self, loader: &mut Loader, name: &str) -> Result<GatedMlp> {
+    fn read(&self, loader: &mut Loader, name: &str, inner: Portion) -> Result<GatedMlp> {
         let one =
             |loader: &mut Loader, name: &str, dims| Ok(vec![loader.biased_projection(name, dims, self.biased)?]);
-        Ok(self.read_with(loader, name, one)?.swap_remove(0))
+        Ok(self.read_with(loader, name, inner, one)?.swap_remove(0))
     }
 
-    /// Experts, which releases may stack in a tensor for each matrix, and quantizers write one by one.
-    pub(super) fn read_many(&self, loader: &mut Loader, name: &str, count: usize) -> Result<Vec<GatedMlp>> {
+    /// This rank's experts, which releases may stack in a tensor for each matrix, and quantizers write one by one.
+    pub(super) fn read_many(
+        &self,
+        loader: &mut Loader,
+        name: &str,
+        own: Portion,
+        inner: Portion,
+    ) -> Result<Vec<GatedMlp>> {
         if loader.has_tensor(&format!("{name}.down_proj")) {
-            return self.read_with(loader, name, |loader, name, dims| loader.stack(name, count, dims));
+            return self.read_with(loader, name, inner, |loader, name, dims| loader.stack(name, own, dims));
         }
-        (0..count).map(|index| self.read(loader, &format!("{name}.{index}"))).collect()
+        let read = |loader: &mut Loader, index| self.read(loader, &format!("{name}.{index}"), inner);
+        let mut others = (0..own.total()).filter(|index| !own.range().contains(index));
+        loader.pass_over(|loader| others.try_for_each(|index| read(loader, index).map(drop)))?;
+        own.range().map(|index| read(loader, index)).collect()
     }
 
     /// `read` gives the matrices of one name, one for each MLP. Gate and up may be two matrices, the halves of
@@ -49,16 +60,17 @@ impl MlpSpec {
         &self,
         loader: &mut Loader,
         name: &str,
-        read: impl Fn(&mut Loader, &str, (usize, usize)) -> Result<Vec<Projection>>,
+        inner: Portion,
+        read: impl Fn(&mut Loader, &str, Cut) -> Result<Vec<Projection>>,
     ) -> Result<Vec<GatedMlp>> {
-        let (&Self { width, inner, activation, .. }, name) = (self, |part: &str| format!("{name}.{part}"));
-        let fused = [("gate_up_proj", inner, 1), ("w13", 1, 2)];
+        let (width, activation, name) = (self.width.into(), self.activation, |part: &str| format!("{name}.{part}"));
+        let fused = [("gate_up_proj", inner.sections([1, 1, 0]), inner.len(), 1), ("w13", inner.times(2), 1, 2)];
         let fused =
             fused.into_iter().find(|(part, ..)| loader.has_layer(&name(part)) || loader.has_tensor(&name(part)));
-        let pairs: Vec<_> = if let Some((part, first_up, stride)) = fused {
-            let pick = |both: &Projection, first| both.outputs((first..).step_by(stride).take(inner));
+        let pairs: Vec<_> = if let Some((part, outputs, first_up, stride)) = fused {
+            let pick = |both: &Projection, first| both.outputs((first..).step_by(stride).take(inner.len()));
             let split = |both: Projection| Ok((pick(&both, 0)?, pick(&both, first_up)?));
-            read(loader, &name(part), (2 * inner, width))?.into_iter().map(split).collect::<Result<_>>()?
+            read(loader, &name(part), (outputs, width))?.into_iter().map(split).collect::<Result<_>>()?
         } else {
             let gates = read(loader, &name("gate_proj"), (inner, width))?;
             gates.into_iter().zip(read(loader, &name("up_proj"), (inner, width))?).collect()

@@ -27,18 +27,18 @@ struct RelativeAttention {
     key_norm: RmsNorm,
     table: Tensor,
     sharpening: Option<(f32, f32)>,
-    shape: KvShape,
+    head_dim: usize,
+    key_width: usize,
     cache: usize,
 }
 
 impl RelativeAttentionSpec {
     pub fn load(&self, loader: &mut Loader, layer: &str, config: &DecoderConfig) -> Result<Mixer> {
         let &Self { shape, window, rank, extent, taps, sharpening } = self;
-        let (name, hidden, keys) =
-            (|part: &str| format!("{layer}.self_attn.{part}"), config.hidden(), shape.key_width());
-        let cache = declare_cache(loader, shape, window)?;
-        let parts =
-            [("q_proj", shape.query_width()), ("k_proj", keys), ("v_proj", keys), ("r_proj", shape.heads * rank)];
+        let (name, hidden) = (|part: &str| format!("{layer}.self_attn.{part}"), config.hidden());
+        let (cache, own) = declare_cache(loader, shape, window)?;
+        let [queries, keys] = own.map(|heads| heads.times(shape.head_dim));
+        let parts = [("q_proj", queries), ("k_proj", keys), ("v_proj", keys), ("r_proj", own[0].times(rank))];
         let parts = parts.into_iter().map(|(part, outputs)| loader.projection(&name(part), (outputs, hidden)));
         let parts = parts.collect::<Result<Vec<_>>>()?;
         let heads = RelativeAttention {
@@ -48,16 +48,17 @@ impl RelativeAttentionSpec {
             key_norm: config.norm(loader, &name("k_norm"), shape.head_dim)?,
             table: loader.tensor(&name("rel_logits_proj.proj"), &[rank, extent])?.flip(&[1])?,
             sharpening,
-            shape,
+            head_dim: shape.head_dim,
+            key_width: keys.len(),
             cache,
         };
-        Ok(Mixer { heads: Box::new(heads), output: loader.linear(&name("o_proj"), (hidden, shape.query_width()))? })
+        Mixer::load(loader, Box::new(heads), &name("o_proj"), (hidden, queries))
     }
 }
 
 impl Heads for RelativeAttention {
     fn forward(&self, x: &Rows, norm: &RmsNorm, step: &mut Step) -> candle_core::Result<Rows> {
-        let (mut outputs, width) = (self.input.forward(x, Fused::norm(norm))?, self.shape.key_width());
+        let (mut outputs, width) = (self.input.forward(x, Fused::norm(norm))?, self.key_width);
         let mut queries = step.ops.norm(&outputs.take()?, &self.query_norm)?;
         let convolved = self.convolution.forward(&outputs.take_joined(2)?, None, step)?;
         let keys = step.ops.norm(&convolved.columns(0, width)?, &self.key_norm)?;
@@ -69,8 +70,7 @@ impl Heads for RelativeAttention {
             (queries, features) = (step.ops.blend(&[queries], &factors)?, step.ops.blend(&[features], &factors)?);
         }
         // Queries and keys are both normalized, so the scale is not the usual square root.
-        let (scale, bias) =
-            ((self.shape.head_dim as f32).recip(), DistanceBias { features: &features, table: &self.table });
+        let (scale, bias) = ((self.head_dim as f32).recip(), DistanceBias { features: &features, table: &self.table });
         let qkv = Qkv { bias: Some(bias), ..Qkv::new(&queries, &keys, &values, scale) };
         step.state.caches[self.cache].attend(qkv, step.batch)
     }

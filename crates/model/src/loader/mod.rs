@@ -10,13 +10,15 @@ use std::path::Path;
 pub use invented::invent_matrix;
 use rounded::Rounder;
 pub use settings::Settings;
-use tallow_kernels::{Backend, Bits};
+use tallow_kernels::{Backend, Bits, Experts, GatedMlp, Rank, Ranks, Routing};
+pub use tensors::Cut;
 
 use crate::checkpoint::{Format, Shards};
 use crate::layers::Rotary;
-use crate::{LayerState, Result};
+use crate::portion::Seat;
+use crate::{LayerState, Placement, Result};
 
-#[derive(Default)]
+#[derive(Clone, Copy, Default)]
 pub struct LoadOptions<'a> {
     /// Quantizes a float checkpoint while loading it. A quantized checkpoint stays as it is.
     pub quantize: Option<Bits>,
@@ -25,11 +27,25 @@ pub struct LoadOptions<'a> {
     /// Keeps a quantized model's float embedding and head as they are, and not at 8 bits.
     pub float_vocabulary: bool,
     /// Called with the bytes read so far, and in all.
-    pub progress: Option<&'a dyn Fn(u64, u64)>,
+    pub progress: Option<&'a (dyn Fn(u64, u64) + Sync)>,
+    /// If it has ranks, the back end that is loaded on must be their first.
+    pub placement: Option<&'a Placement>,
+}
+
+impl<'a> LoadOptions<'a> {
+    pub(crate) fn ranks(&self) -> Option<&'a Ranks> {
+        self.placement?.ranks.as_ref()
+    }
+
+    pub(crate) fn first_rank(&self) -> Option<&'a Rank> {
+        self.ranks()?.members.first()
+    }
 }
 
 pub struct Loader<'a> {
     pub backend: &'a dyn Backend,
+    /// Present if the model is split.
+    pub rank: Option<&'a Rank>,
     pub settings: Settings,
     /// What the layers loaded so far keep of a sequence.
     pub states: Vec<LayerState>,
@@ -38,6 +54,7 @@ pub struct Loader<'a> {
     /// About how much memory their weights take.
     pub weight_bytes: u64,
     pub lookup_bytes: u64,
+    pub expert_bytes: Vec<u64>,
     format: Format,
     shards: Shards,
     rounder: Rounder,
@@ -57,7 +74,7 @@ pub enum Contents {
 impl<'a> Loader<'a> {
     pub fn open(
         folder: &Path,
-        backend: &'a dyn Backend,
+        (backend, rank): (&'a dyn Backend, Option<&'a Rank>),
         mut options: LoadOptions<'a>,
         contents: Contents,
     ) -> Result<Self> {
@@ -65,19 +82,54 @@ impl<'a> Loader<'a> {
         let format = Format::read(folder, settings.get("quantization_config"))?;
         options.quantize.take_if(|_| format.is_quantized());
         let (shards, states, rotaries) = (Shards::open(folder, contents != Contents::Read)?, Vec::new(), Vec::new());
-        let keeping = options.cache.zip(options.quantize).map(|(cache, bits)| Rounder::keeping(cache, folder, bits));
+        let keeping =
+            options.cache.zip(options.quantize).map(|(cache, bits)| Rounder::keeping(cache, folder, bits, rank));
         Ok(Self {
             backend,
+            rank,
             settings,
             states,
             rotaries,
             weight_bytes: 0,
             lookup_bytes: 0,
+            expert_bytes: Vec::new(),
             format,
             shards,
             rounder: keeping.unwrap_or_default(),
             options,
             contents,
+        })
+    }
+
+    /// Whether the weights go to more than one back end.
+    pub fn is_spread(&self) -> bool {
+        self.options.placement.is_some_and(|placement| placement.ranks.is_some() || placement.host_experts.is_some())
+    }
+
+    pub fn seat(&self) -> Seat {
+        self.rank.map_or(Seat { index: 0, count: 1 }, |rank| Seat { index: rank.index, count: rank.count })
+    }
+
+    /// Checks the tensors that `load` asks for, and leaves them to another rank.
+    pub fn pass_over<T>(&mut self, load: impl FnOnce(&mut Self) -> Result<T>) -> Result<()> {
+        let before = (std::mem::replace(&mut self.contents, Contents::Skip), self.weight_bytes);
+        let outcome = load(self);
+        (self.contents, self.weight_bytes) = before;
+        outcome.map(drop)
+    }
+
+    /// Loads a layer's routed experts on the device, or beside it if they are to stay in the host's memory.
+    pub fn experts(
+        &mut self,
+        routing: Routing,
+        read: impl FnOnce(&mut Self) -> Result<Vec<GatedMlp>>,
+    ) -> Result<Box<dyn Experts>> {
+        let (before, experts) = (self.weight_bytes, read(self)?);
+        self.expert_bytes.push(self.weight_bytes - before);
+        let host = self.options.placement.and_then(|placement| placement.host_experts.as_ref());
+        Ok(match host.filter(|host| self.expert_bytes.len() <= host.layers).zip(self.backend.accelerator()) {
+            Some((host, gpu)) => gpu.consult(host.cpu.experts(experts, routing)?),
+            None => self.backend.experts(experts, routing)?,
         })
     }
 

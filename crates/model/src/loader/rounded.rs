@@ -7,7 +7,7 @@ use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
 
 use bytemuck::{cast_slice, cast_slice_mut, zeroed_vec};
-use tallow_kernels::{Bits, Grouped, Levels, quantize};
+use tallow_kernels::{Bits, Grouped, Levels, Rank, quantize};
 
 use crate::Result;
 use crate::checkpoint::Entry;
@@ -25,14 +25,16 @@ pub struct Rounder {
 }
 
 impl Rounder {
-    pub fn keeping(cache: &Path, checkpoint: &Path, bits: Bits) -> Self {
+    pub fn keeping(cache: &Path, checkpoint: &Path, bits: Bits, rank: Option<&Rank>) -> Self {
         let checkpoint = checkpoint.canonicalize().unwrap_or_else(|_| checkpoint.into());
         let name =
             format!("{:.16}-w{}", blake3::hash(checkpoint.as_os_str().as_encoded_bytes()).to_hex(), bits.count());
-        Self { folder: Some(cache.join(name)), matrices: 0 }
+        let share = rank.map(|rank| format!("-rank-{}-of-{}", rank.index, rank.count)).unwrap_or_default();
+        Self { folder: Some(cache.join(name + &share)), matrices: 0 }
     }
 
-    pub fn round(&mut self, entry: &Entry, bits: Bits, dims: (usize, usize)) -> Result<Grouped> {
+    pub fn round(&mut self, entry: &Entry, bits: Bits) -> Result<Grouped> {
+        let dims = (entry.shape[0], entry.shape[1]);
         let afresh = || Ok(quantize(&entry.floats()?, bits, GROUP_SIZE)?);
         let Some(folder) = &self.folder else { return afresh() };
         self.matrices += 1;

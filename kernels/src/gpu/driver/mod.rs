@@ -6,6 +6,10 @@
 pub mod apple;
 #[cfg(feature = "emulator")]
 pub mod emulator;
+#[cfg(feature = "emulator")]
+pub mod linked;
+#[cfg(feature = "cuda")]
+mod nccl;
 #[cfg(feature = "cuda")]
 pub mod nvidia;
 
@@ -29,6 +33,11 @@ pub trait Driver: Send + Sync + 'static {
     fn download(&self, from: Address, bytes: &mut [u8]) -> Result<()>;
 
     fn run(&self, launches: &[Launch]) -> Result<()>;
+
+    /// Whether all launches have ended, without waiting. Only asked of ranks.
+    fn is_idle(&self) -> Result<bool> {
+        Ok(true)
+    }
 
     /// Makes launches into one that can be run again and again. `None` if the device can't, or that is switched off.
     fn record(&self, launches: &[Launch]) -> Result<Option<Box<dyn Graph>>>;
@@ -92,5 +101,29 @@ fn locate<T>(
     match found.map(|(start, memory)| (memory, (address.0 - start.0) as usize)) {
         Some((memory, offset)) if offset + len <= size(memory) => Ok((memory, offset)),
         _ => candle_core::bail!("a copy is not within one allocation"),
+    }
+}
+
+/// The arguments of a launch that is no kernel of ours: it adds up some floats of every rank.
+#[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(C)]
+pub struct Sum {
+    pub from: u64,
+    pub to: u64,
+    pub floats: u64,
+}
+
+impl Launch {
+    pub const SUM: &str = "sum of ranks";
+    /// Marks where a step waits for the host. No driver is given one.
+    pub const INTERLUDE: &str = "interlude";
+
+    pub fn other(name: &'static str, args: &[u8]) -> Self {
+        Self { kernel: name, grid: [0; 3], threads: 0, shared_bytes: 0, args: args.to_vec() }
+    }
+
+    #[cfg(any(feature = "cuda", feature = "emulator"))]
+    pub fn as_sum(&self) -> Option<Sum> {
+        (self.kernel == Self::SUM).then(|| bytemuck::pod_read_unaligned(&self.args))
     }
 }

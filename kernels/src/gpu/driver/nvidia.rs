@@ -9,6 +9,7 @@ use candle_core::{Context, Error, Result, bail};
 use cudarc::driver::sys::{self, CUdevice_attribute::*, CUfunction_attribute::*};
 use cudarc::driver::{CudaContext, CudaStream, DriverError, result};
 
+use super::nccl::Communicator;
 use super::{Driver, Graph, Language, Launch, Properties};
 use crate::gpu::abi::{Address, KERNELS};
 
@@ -27,6 +28,8 @@ pub struct Nvidia {
     uses_graphs: bool,
     /// Whether a kernel may start before the last has ended.
     overlaps: bool,
+    /// Present if it is one of several ranks.
+    communicator: Option<Communicator>,
 }
 
 struct Recording {
@@ -67,11 +70,27 @@ impl Nvidia {
 
     /// The first GPU that `CUDA_VISIBLE_DEVICES` allows.
     pub fn open() -> Result<Self> {
+        Self::open_nth(0)
+    }
+
+    /// The first `count` of them, as ranks.
+    pub fn open_linked(count: usize) -> Result<Vec<Self>> {
+        let first = Self::open()?;
+        let present = call(&first.stream, "count the GPUs", CudaContext::device_count)?;
+        if count > present as usize {
+            bail!("{count} ranks need as many GPUs, and this process can see {present}");
+        }
+        let mut gpus = std::iter::once(Ok(first)).chain((1..count).map(Self::open_nth)).collect::<Result<Vec<_>>>()?;
+        gpus.iter_mut().zip(Communicator::group(count)?).for_each(|(gpu, own)| gpu.communicator = Some(own));
+        Ok(gpus)
+    }
+
+    fn open_nth(ordinal: usize) -> Result<Self> {
         if !Self::is_present() {
             bail!("there is no NVIDIA GPU, or no driver for it");
         }
         let open = || -> DriverResult<_> {
-            let context = CudaContext::new(0)?;
+            let context = CudaContext::new(ordinal)?;
             let properties = Properties {
                 name: context.name()?,
                 language: Language::Cuda,
@@ -103,10 +122,22 @@ impl Nvidia {
         let switched_off = std::env::var("TALLOW_CUDA_OFF").unwrap_or_default();
         let (uses_graphs, overlaps) =
             (!switched_off.contains("graphs"), generation >= 9 && !switched_off.contains("overlap"));
-        Ok(Self { properties, stream, recording_stream, module: Handle(module), functions, uses_graphs, overlaps })
+        Ok(Self {
+            properties,
+            stream,
+            recording_stream,
+            module: Handle(module),
+            functions,
+            uses_graphs,
+            overlaps,
+            communicator: None,
+        })
     }
 
     fn launch(&self, launch: &Launch, stream: &CudaStream) -> Result<()> {
+        if let Some((sum, communicator)) = launch.as_sum().zip(self.communicator.as_ref()) {
+            return communicator.sum(sum, stream);
+        }
         let function = self.functions.get(launch.kernel).context("an unknown kernel")?;
         let mut overlap = sys::CUlaunchAttribute {
             id: sys::CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
@@ -175,6 +206,15 @@ impl Driver for Nvidia {
         launches.iter().try_for_each(|launch| self.launch(launch, &self.stream))
     }
 
+    fn is_idle(&self) -> Result<bool> {
+        self.communicator.iter().try_for_each(Communicator::check)?;
+        // SAFETY: the stream is live.
+        call(&self.stream, "compute", || match unsafe { sys::cuStreamQuery(self.stream.cu_stream()) } {
+            sys::CUresult::CUDA_ERROR_NOT_READY => Ok(false),
+            status => status.result().map(|()| true),
+        })
+    }
+
     fn record(&self, launches: &[Launch]) -> Result<Option<Box<dyn Graph>>> {
         if !self.uses_graphs {
             return Ok(None);
@@ -210,6 +250,7 @@ impl Drop for Recording {
 
 impl Drop for Nvidia {
     fn drop(&mut self) {
+        self.communicator = None;
         // SAFETY: none of its kernels runs once the stream is idle.
         let unload = || self.stream.synchronize().and_then(|()| unsafe { result::module::unload(self.module.0) });
         drop(call(&self.stream, "unload the kernels", unload));
