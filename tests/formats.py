@@ -1,7 +1,10 @@
 """One conversation, put to each format through its own SDK with strict validation, and the reply in one shape."""
 
+import base64
 import json
 from dataclasses import dataclass, field
+
+from pictures import data_url
 
 
 def say(text):
@@ -86,6 +89,15 @@ class Chat(Format):
             [{**turn, "tool_calls": [call.to_dict() for call in calls]}],
         )
 
+    def text(self, text):
+        return {"type": "text", "text": text}
+
+    def image(self, url):
+        return {"type": "image_url", "image_url": {"url": url}}
+
+    def file(self, data, name="a", type="application/octet-stream"):
+        return {"type": "file", "file": {"filename": name, "file_data": data_url(data, type)}}
+
     def results(self, texts):
         return [{"role": "tool", "tool_call_id": id, "content": text} for id, text in texts]
 
@@ -137,6 +149,15 @@ class Responses(Format):
         assert "".join(e.delta for e in events if e.type == "response.output_text.delta") == response.output_text
         return response
 
+    def text(self, text):
+        return {"type": "input_text", "text": text}
+
+    def image(self, url):
+        return {"type": "input_image", "image_url": url, "detail": "auto"}
+
+    def file(self, data, name="a", type="application/octet-stream"):
+        return {"type": "input_file", "filename": name, "file_data": data_url(data, type)}
+
     def results(self, texts):
         return [{"type": "function_call_output", "call_id": id, "output": text} for id, text in texts]
 
@@ -182,6 +203,17 @@ class Messages(Format):
             [call.id for call in calls],
             [{"role": "assistant", "content": [block.to_dict() for block in message.content]}],
         )
+
+    text = Chat.text
+
+    def image(self, url):
+        type, _, data = url.removeprefix("data:").partition(";base64,")
+        source = {"type": "base64", "media_type": type, "data": data} if data else {"type": "url", "url": url}
+        return {"type": "image", "source": source}
+
+    def file(self, data, name="a", type="application/pdf"):
+        source = {"type": "base64", "media_type": type, "data": base64.b64encode(data).decode()}
+        return {"type": "document", "title": name, "source": source}
 
     def results(self, texts):
         blocks = [{"type": "tool_result", "tool_use_id": id, "content": text} for id, text in texts]

@@ -7,7 +7,9 @@ import re
 import shutil
 import socket
 import subprocess
+import threading
 import time
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -72,6 +74,37 @@ def tallow(folder, *arguments, status=0):
     )
     assert result.returncode == status, result.stderr
     return (result.stderr if status else result.stdout).strip()
+
+
+class Site:
+    """A web server on a loopback address. `answer` takes a request, and gives a status, a body and maybe headers."""
+
+    def __init__(self, answer, host="127.0.0.1"):
+        self.answer, self.requests, site = answer, [], self
+
+        class Handler(BaseHTTPRequestHandler):
+            def do_GET(self):
+                site.requests.append(self)
+                status, body, *headers = site.answer(self)
+                self.send_response(status)
+                for header in headers:
+                    self.send_header(*header)
+                self.end_headers()
+                self.wfile.write(body if isinstance(body, bytes) else json.dumps(body).encode())
+
+            def log_message(self, *_):
+                pass
+
+        self.server = ThreadingHTTPServer((host, 0), Handler)
+        self.url = f"http://{host}:{self.server.server_port}"
+
+    def __enter__(self):
+        threading.Thread(target=self.server.serve_forever, args=[0.02], daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        self.server.shutdown()
+        self.server.server_close()
 
 
 class Exited(Exception):

@@ -97,6 +97,7 @@ def test_a_failure_under_way_reaches_the_sdk(api):
     assert ("event: response.failed" in response.text) == (api.stream and isinstance(api, Responses))
 
 
+IMAGE_BY_ID = {"type": "image", "source": {"type": "file", "file_id": "a"}}
 REFUSALS = [
     (401, "authentication_error", "invalid API key", {"headers": {"Authorization": "Bearer no"}, "content": "{"}),
     (413, "invalid_request_error", "32 MiB", {"content": b" " * (32 * 2**20 + 1)}),
@@ -108,7 +109,7 @@ REFUSALS = [
     (400, "invalid_request_error", "unknown model: none", {"model": "none"}),
     (400, "invalid_request_error", "No user message provided", {"messages": [], "input": []}),
     (400, "invalid_request_error", "temperature must be between 0 and 2", {"temperature": 3}),
-    (400, "invalid_request_error", "no image", dict.fromkeys(["messages", "input"], user([{"type": "image"}]))),
+    (400, "invalid_request_error", "[0].content[0]", dict.fromkeys(["messages", "input"], user([IMAGE_BY_ID]))),
 ]
 
 

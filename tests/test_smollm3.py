@@ -4,7 +4,7 @@ import os
 
 import pytest
 from formats import FORMATS
-from harness import Server, user
+from harness import Server, Site, user
 
 pytestmark = pytest.mark.skipif("TALLOW_TEST_SMOLLM3" not in os.environ, reason="set TALLOW_TEST_SMOLLM3 to run it")
 
@@ -41,3 +41,22 @@ def test_a_tool_round_trip(api):
     assert (first.calls, first.finish) == ([("get_weather", {"city": "Lisbon"})], "calls")
     second = api.ask(messages + first.history + api.results([(first.ids[0], "Sunny, 23 degrees")]), **options)
     assert "23" in second.text and second.cached >= first.prompt - 16
+
+
+def test_a_search_round_trip(tmp_path):
+    page = {"url": "https://news.example/regatta", "title": "Regatta results", "content": "The Blue Heron won."}
+    question = "Search the web: which boat won yesterday's Lisbon regatta?"
+    with Site(lambda _: (200, {"results": [page]})) as site:
+        with Server(tmp_path, "smollm3-3b", "--searxng-url", site.url) as server:
+            common = {"model": "smollm3-3b", "extra_body": {"temperature": 0}}
+            response = server.openai.responses.create(
+                input=question, tools=[{"type": "web_search"}], reasoning={"effort": "none"}, **common
+            )
+            tools = [{"type": "web_search_20250305", "name": "web_search"}]
+            with server.anthropic.messages.stream(
+                messages=user(question), tools=tools, thinking={"type": "disabled"}, max_tokens=400, **common
+            ) as stream:
+                message = stream.get_final_message()
+    assert "regatta" in response.output[0].action.query.lower() and "Blue Heron" in response.output_text
+    assert response.output[-1].content[0].annotations[0].url == page["url"]
+    assert message.content[-1].text == response.output_text and message.content[-1].citations[0].url == page["url"]

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use candle_core::{Device, Result};
 
 use crate::{
-    Accelerator, Experts, FeedForward, GatedMlp, KvCache, KvShape, LatentCache, LatentShape, Linear, Projection,
-    Routing, RowOps, Slots,
+    Accelerator, Experts, FeedForward, GatedMlp, ImageOps, KvCache, KvShape, LatentCache, LatentShape, Linear,
+    Projection, Routing, RowOps, Slots,
 };
 
 /// Makes operations that own their weights, rearranged once for the device, and the memory that sequences live in.
@@ -30,6 +30,10 @@ pub trait Backend: Send + Sync {
     fn experts(&self, experts: Vec<GatedMlp>, routing: Routing) -> Result<Box<dyn Experts>>;
 
     fn row_ops(&self) -> Arc<dyn RowOps>;
+
+    fn image_ops(&self) -> Arc<dyn ImageOps> {
+        Arc::new(crate::reference::rows::Ops)
+    }
 
     /// One attention layer's keys and values. With a `window`, they lie in the spans' window pages.
     fn kv_cache(&self, shape: KvShape, window: Option<usize>, capacity: Capacity) -> Result<Box<dyn KvCache>>;

@@ -3,6 +3,10 @@
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use candle_core::{Device, Result, Tensor};
+
+use crate::{RowOps, Rows};
+
 /// Positions in a page of the KV cache.
 pub const PAGE_TOKENS: usize = 16;
 
@@ -11,6 +15,8 @@ pub struct Batch {
     tokens: Vec<u32>,
     spans: Vec<Span>,
     logit_rows: Vec<u32>,
+    /// Embeddings that replace those of some tokens, each with its first row.
+    embedded: Vec<(usize, Tensor)>,
     /// Differs between batches that may differ, so that layers can share what they work out from one.
     pub(crate) id: u64,
 }
@@ -98,6 +104,26 @@ impl Batch {
         self.tokens.extend_from_slice(tokens);
         self.logit_rows.extend((rows.end - logits..rows.end).map(|row| row as u32));
         self.spans.push(Span { rows, start, place });
+    }
+
+    /// Puts `rows`, such as an image's, in place of the embeddings of the tokens from `first_row` on.
+    pub fn embed(&mut self, first_row: usize, rows: Tensor) {
+        self.embedded.push((first_row, rows));
+    }
+
+    /// Takes every token's embedding, and makes the replacements.
+    pub fn overlay(&self, x: Rows, ops: &dyn RowOps) -> Result<Rows> {
+        if self.embedded.is_empty() {
+            return Ok(x);
+        }
+        // A blend by ones and zeros is exact, and every back end has it.
+        let (given, mut weights) =
+            (Tensor::zeros(x.dims(), candle_core::DType::F32, &Device::Cpu)?, vec![[1f32, 0.0]; x.count()]);
+        for (first_row, rows) in &self.embedded {
+            given.slice_set(rows, 0, *first_row)?;
+            weights[*first_row..][..rows.dim(0)?].fill([0.0, 1.0]);
+        }
+        ops.blend(&[x, given.into()], &Tensor::from_vec(weights.into_flattened(), ((), 2), &Device::Cpu)?.into())
     }
 
     pub fn tokens(&self) -> &[u32] {

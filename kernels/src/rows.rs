@@ -49,6 +49,11 @@ impl Rows {
         (0..parts).map(|part| self.columns(part * width, width)).collect()
     }
 
+    /// Rows that are on the host, one part after another.
+    pub fn stack(parts: &[Tensor]) -> Result<Self> {
+        Tensor::cat(parts, 0).map(Self::from)
+    }
+
     /// Waits for a GPU to compute them.
     pub fn to_tensor(&self) -> Result<Tensor> {
         match &self.0 {

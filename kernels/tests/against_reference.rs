@@ -75,3 +75,30 @@ fn scale_search_beats_rounding_to_the_range() {
         assert!(error < plain * if bits == Bits::Eight { 1.0 } else { 0.9 }, "{bits:?}: {error} against {plain}");
     }
 }
+
+#[test]
+fn the_operations_of_image_encoders() {
+    let reference = Reference::new(Cpu).image_ops();
+    let rng = &mut StdRng::seed_from_u64(0);
+    for (isa, (rows, heads, head_dim)) in
+        Isa::available().flat_map(|isa| [(1, 1, 4), (37, 3, 24), (130, 2, 64)].map(|shape| (isa, shape)))
+    {
+        let (ops, width) = (isa.backend(3).unwrap().image_ops(), heads * head_dim);
+        let mut random = |len| Tensor::from_iter((0..len).map(|_| rng.random_range(-1f32..2.0)), &Cpu).unwrap();
+        let qkv = Rows::from(random(rows * 3 * width).reshape((rows, ())).unwrap()).split(3).unwrap();
+        let norm = LayerNorm { weight: random(width), bias: random(width), eps: 1e-6 };
+        let all = |ops: &dyn ImageOps| {
+            let results = [
+                ops.layer_norm(&qkv[0], &norm),
+                ops.gelu(&qkv[1]),
+                ops.attend_fully([&qkv[0], &qkv[1], &qkv[2]], heads),
+            ];
+            results.map(|rows| values(&rows.unwrap().to_tensor().unwrap()))
+        };
+        // Attention rounds keys and values to f16.
+        for ((tuned, expected), limit) in all(&*ops).into_iter().zip(all(&*reference)).zip([1e-5, 1e-5, 3e-3]) {
+            assert_eq!(tuned.len(), expected.len());
+            assert!(tuned.iter().zip(expected).all(|(a, b)| (a - b).abs() < limit), "{}, {rows} rows", isa.name());
+        }
+    }
+}

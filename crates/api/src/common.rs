@@ -76,13 +76,3 @@ pub fn positive(field: &str, value: Option<i64>) -> Result<Option<usize>> {
     let refusal = |value| Error::invalid(format!("{field} must be at least 1, not {value}"));
     value.map(|value| positive(value).ok_or_else(|| refusal(value))).transpose()
 }
-
-/// Skips web search among other tools, as Codex always offers it. Alone or forced, a plain answer would pass for
-/// search results.
-pub fn refuse_needed_search(request: &Request, is_forced: bool) -> Result<()> {
-    let has_others = !request.tools.is_empty() || request.messages.iter().any(|message| !message.tools().is_empty());
-    if is_forced || !has_others && request.tool_choice != tallow_chat::ToolChoice::None {
-        return Err(Error::invalid("web search is not set up on this server"));
-    }
-    Ok(())
-}

@@ -10,7 +10,9 @@ mod messages;
 mod models;
 mod openai;
 mod openapi;
+mod parts;
 mod responses;
+mod seal;
 mod shapes;
 
 pub use body::{Body, parse};

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::{Map, Value, json};
-use tallow_ledger::Price;
+use tallow_ledger::{Money, Price};
 
 #[derive(Serialize, JsonSchema)]
 pub struct ModelList {
@@ -29,6 +29,8 @@ pub struct ModelInfo {
     capabilities: AllCapabilities,
     /// Null if its tokens are free.
     pub price: Option<Price>,
+    /// For each web search. Null if they are free.
+    pub search_price: Option<Money>,
     /// `per_token`, or `per_call` if a request uses one of the plan's daily calls.
     pub metering: &'static str,
 }
@@ -68,6 +70,7 @@ impl ModelInfo {
             max_input_tokens: context_length - 1,
             capabilities: AllCapabilities { own: capabilities, anthropic: capabilities.for_anthropic() },
             price: None,
+            search_price: None,
             metering: "per_token",
         }
     }
@@ -83,11 +86,12 @@ impl Capabilities {
         let some = [
             ("effort", effort),
             ("image_input", flag(self.vision)),
+            ("pdf_input", flag(true)),
             ("server_tools", json!({"supported": self.web_search, "code_execution": no, "web_search": searches})),
             ("structured_outputs", flag(self.json_schema)),
             ("thinking", json!({"supported": self.reasoning, "types": types})),
         ];
-        let never = ["async_tools", "batch", "citations", "code_execution", "context_management", "pdf_input"];
+        let never = ["async_tools", "batch", "citations", "code_execution", "context_management"];
         some.into_iter().chain(never.map(|name| (name, no.clone()))).map(|(name, value)| (name.into(), value)).collect()
     }
 }

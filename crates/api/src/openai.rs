@@ -4,7 +4,9 @@ use schemars::JsonSchema;
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Map, Value};
-use tallow_chat::{OutputFormat, Request, Syntax, TokenScore, TokenScores, Tool, ToolChoice, ToolName};
+use tallow_chat::{
+    Citation, OutputFormat, Request, Syntax, TokenScore, TokenScores, Tool, ToolChoice, ToolName, WebSearch,
+};
 
 #[derive(Clone, Copy, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
@@ -120,11 +122,19 @@ impl Selection {
     fn full_name(&self) -> Option<String> {
         Some(ToolName { namespace: self.namespace.clone(), name: self.name.clone()? }.to_string())
     }
+
+    fn is_search(&self) -> bool {
+        self.r#type.as_ref().is_some_and(|kind| kind.starts_with(WebSearch::NAME))
+    }
+
+    fn allowed_name(&self) -> Option<String> {
+        if self.is_search() { Some(WebSearch::NAME.into()) } else { self.details().full_name() }
+    }
 }
 
 impl Choice {
     pub fn forces_search(&self) -> bool {
-        matches!(self, Self::Selection(Selection { r#type: Some(kind), .. }) if kind.starts_with("web_search"))
+        matches!(self, Self::Selection(selection) if selection.is_search())
     }
 
     pub fn apply(&self, request: &mut Request) {
@@ -138,8 +148,7 @@ impl Choice {
             Self::Selection(selection) => match selection.details() {
                 named if let Some(name) = named.full_name() => ToolChoice::Named(name),
                 Selection { tools: Some(allowed), mode: name, .. } => {
-                    request.allowed_tools =
-                        Some(allowed.iter().filter_map(|tool| tool.details().full_name()).collect());
+                    request.allowed_tools = Some(allowed.iter().filter_map(Selection::allowed_name).collect());
                     mode(name.as_deref())
                 }
                 other => mode(other.r#type.as_deref()),
@@ -173,6 +182,22 @@ impl From<SchemaFormat> for OutputFormat {
             schema.entry("description").or_insert(description.into());
         }
         Self::JsonSchema { schema: schema.into(), strict: strict != Some(false) }
+    }
+}
+
+#[derive(Clone, Serialize, JsonSchema)]
+pub struct UrlCitation {
+    url: String,
+    title: String,
+    /// In characters of the text.
+    start_index: usize,
+    end_index: usize,
+}
+
+impl UrlCitation {
+    /// `offset` is where the cited stretch of text starts.
+    pub fn new(Citation { source, span }: Citation, offset: usize) -> Self {
+        Self { url: source.url, title: source.title, start_index: offset + span.start, end_index: offset + span.end }
     }
 }
 

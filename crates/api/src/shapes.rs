@@ -8,7 +8,6 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
 use serde::de::{MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
-use tallow_chat::{Error, Result};
 
 /// A struct that must be written as an object; serde would take a list of its fields too.
 #[derive(Serialize, JsonSchema)]
@@ -82,26 +81,4 @@ impl<T> TextOrList<T> {
             Self::List(items) => items,
         }
     }
-}
-
-/// A part of a message's content.
-pub trait Part {
-    /// `None` for an image, a sound or a file.
-    fn into_text(self) -> Option<String>;
-}
-
-/// The same text, whether it came as a string or as parts. `place` is where the content is in the request.
-pub fn content_text<T: Part>(content: Option<TextOrList<T>>, place: fmt::Arguments) -> Result<String> {
-    let text = |(index, part): (usize, T)| part.into_text().ok_or_else(|| not_text(format_args!("{place}[{index}]")));
-    match content {
-        None => Ok(String::new()),
-        Some(TextOrList::Text(text)) => Ok(text),
-        Some(TextOrList::List(parts)) => {
-            Ok(parts.into_iter().enumerate().map(text).collect::<Result<Vec<_>>>()?.join("\n"))
-        }
-    }
-}
-
-pub fn not_text(place: fmt::Arguments) -> Error {
-    Error::invalid(format!("{place} is not text, and this model takes no image, audio or file"))
 }

@@ -1,6 +1,6 @@
 //! What a request produces, whichever format will carry it. An unstreamed reply is these events, folded.
 
-use crate::{Error, ToolCall};
+use crate::{Citation, Error, Search, ToolCall};
 
 /// A request's events end with exactly one `Finished` or `Failed`.
 #[derive(Clone, Debug, PartialEq)]
@@ -12,6 +12,14 @@ pub enum Event {
         scores: Vec<TokenScores>,
     },
     ToolCall(ToolCall),
+    /// The server is running a search, whose outcome is the next event.
+    Searching {
+        id: String,
+        query: String,
+    },
+    Searched(Search),
+    /// Ends a stretch of text.
+    Cited(Vec<Citation>),
     Finished {
         reason: Finish,
         usage: Usage,
@@ -41,6 +49,22 @@ pub struct Usage {
     pub completion_tokens: usize,
     /// Of the completion tokens.
     pub reasoning_tokens: usize,
+    /// Those that succeeded.
+    pub searches: usize,
+}
+
+impl std::ops::Add for Usage {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self {
+            prompt_tokens: self.prompt_tokens + other.prompt_tokens,
+            cached_tokens: self.cached_tokens + other.cached_tokens,
+            completion_tokens: self.completion_tokens + other.completion_tokens,
+            reasoning_tokens: self.reasoning_tokens + other.reasoning_tokens,
+            searches: self.searches + other.searches,
+        }
+    }
 }
 
 /// A generated token, and the likeliest ones at its position.

@@ -10,8 +10,8 @@ use crate::answer::{CallSyntax, Channels, Place, Utf8Stream};
 use crate::built_in::BuiltIn;
 use crate::dialect::Dialect;
 use crate::guide::{Guide, Signposts};
-use crate::prompt::Renderer;
-use crate::{Answer, Error, Prompt, Request, Result, Shape, Usage, Vocabulary};
+use crate::prompt::{Renderer, images};
+use crate::{Answer, Error, ImageFormat, Prompt, Request, Result, Shape, Usage, Vocabulary};
 
 /// What a checkpoint and its card say about text.
 #[derive(Default)]
@@ -88,8 +88,18 @@ impl ChatFormat {
     }
 
     pub fn prompt(&self, request: &Request) -> Result<Prompt> {
-        let (text, start) = self.renderer.render(request, &self.vocabulary.control)?;
-        Ok(Prompt { tokens: self.vocabulary.encode(&text)?, start })
+        self.prompt_with(request, None)
+    }
+
+    /// For a model that may take images.
+    pub fn prompt_with(&self, request: &Request, images: Option<&dyn ImageFormat>) -> Result<Prompt> {
+        let (text, start, shown) = self.renderer.render(request, &self.vocabulary.control)?;
+        let (tokens, images) = match images {
+            _ if shown.is_empty() => (self.vocabulary.encode(&text)?, Vec::new()),
+            Some(format) => images::encode(&text, shown, format, &self.vocabulary)?,
+            None => return Err(Error::invalid("the conversation has an image, and this model takes no images")),
+        };
+        Ok(Prompt { tokens, images, start })
     }
 
     /// What reads the turn that follows `prompt`, and what steers it, if anything must. `limit` is its most tokens.

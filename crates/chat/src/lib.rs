@@ -3,6 +3,7 @@
 
 mod answer;
 mod built_in;
+mod content;
 mod control;
 mod dialect;
 mod error;
@@ -12,6 +13,7 @@ mod guide;
 mod message;
 mod prompt;
 mod request;
+mod search;
 mod shape;
 mod template;
 mod tiktoken;
@@ -19,12 +21,14 @@ mod tool;
 mod vocabulary;
 
 pub use answer::{Answer, Scores};
+pub use content::{Attachment, Content, Image, Part, Payload};
 pub use error::{Error, ErrorKind, Result};
 pub use event::{Event, Finish, TokenScore, TokenScores, Usage};
 pub use format::{ChatFormat, FormatSource};
-pub use message::{Message, Turn};
-pub use prompt::Prompt;
+pub use message::{Log, Message, Turn};
+pub use prompt::{ImageFormat, PlacedImage, Prompt};
 pub use request::{Effort, Memory, OutputFormat, Request, Sampling};
+pub use search::{Citation, Search, SearchFailure, Source, WebSearch};
 pub use shape::Shape;
 pub use template::Template;
 pub use tiktoken::tokenizer_from_tiktoken;

@@ -1,15 +1,15 @@
 //! The parts of a conversation.
 
-use crate::{Event, Tool, ToolCall};
+use crate::{Content, Event, Part, Tool, ToolCall};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Message {
     System(String),
-    User(String),
+    User(Content),
     Assistant(Turn),
     ToolResult {
         call_id: String,
-        text: String,
+        content: Content,
         /// Tools that can be called from here on. They are described in place, which keeps the prompt's head cached.
         found_tools: Vec<Tool>,
     },
@@ -25,9 +25,17 @@ pub struct Turn {
     pub calls: Vec<ToolCall>,
 }
 
+/// A conversation that grows by a request's events.
+#[derive(Default)]
+pub struct Log {
+    pub messages: Vec<Message>,
+    /// What has been said since the last of them.
+    pub turn: Turn,
+}
+
 impl Message {
-    pub fn tool_result(call_id: String, text: String) -> Self {
-        Self::ToolResult { call_id, text, found_tools: Vec::new() }
+    pub fn tool_result(call_id: String, content: Content) -> Self {
+        Self::ToolResult { call_id, content, found_tools: Vec::new() }
     }
 
     /// Joins the messages that are parts of one turn: its reasoning, its text and each of its calls.
@@ -50,19 +58,26 @@ impl Message {
         }
     }
 
+    pub fn parts(&self) -> &[Part] {
+        if let Self::User(content) | Self::ToolResult { content, .. } = self { &content.0 } else { &[] }
+    }
+
+    pub fn parts_mut(&mut self) -> &mut [Part] {
+        if let Self::User(content) | Self::ToolResult { content, .. } = self { &mut content.0 } else { &mut [] }
+    }
+
     /// Roughly the memory that it takes.
     pub fn bytes(&self) -> usize {
         let text = match self {
-            Self::System(text) | Self::User(text) => text.len(),
-            Self::ToolResult { call_id, text, .. } => call_id.len() + text.len(),
+            Self::System(text) | Self::ToolResult { call_id: text, .. } => text.len(),
             Self::Assistant(turn) => {
                 turn.reasoning.len() + turn.text.len() + turn.calls.iter().map(ToolCall::bytes).sum::<usize>()
             }
-            Self::Tools(_) => 0,
+            Self::User(_) | Self::Tools(_) => 0,
         };
         // Parsed JSON takes several times the room of its text.
         let tools: usize = self.tools().iter().map(|tool| 8 * tool.definition().to_string().len()).sum();
-        size_of::<Self>() + text + tools
+        size_of::<Self>() + text + tools + self.parts().iter().map(Part::bytes).sum::<usize>()
     }
 }
 
@@ -72,7 +87,16 @@ impl Turn {
             Event::Reasoning(text) => self.reasoning += text,
             Event::Text { text, .. } => self.text += text,
             Event::ToolCall(call) => self.calls.push(call.clone()),
-            Event::Finished { .. } | Event::Failed(_) => {}
+            _ => {}
+        }
+    }
+}
+
+impl Log {
+    pub fn record(&mut self, event: &Event) {
+        match event {
+            Event::Searched(search) => self.messages.extend(search.after(std::mem::take(&mut self.turn))),
+            other => self.turn.record(other),
         }
     }
 }

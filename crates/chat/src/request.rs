@@ -6,7 +6,7 @@ use std::ops::RangeInclusive;
 
 use serde_json::{Map, Value};
 
-use crate::{Error, Message, Result, Tool, ToolChoice};
+use crate::{Error, Message, Result, Tool, ToolChoice, WebSearch};
 
 const MAX_STOP_STRINGS: usize = 64;
 const MAX_STOP_BYTES: usize = 1024;
@@ -20,6 +20,7 @@ pub struct Request {
     /// The last message is the assistant's, and is to be continued.
     pub continues_turn: bool,
     pub tools: Vec<Tool>,
+    pub web_search: Option<WebSearch>,
     pub tool_choice: ToolChoice,
     /// Narrows the tools that may be called, by name or namespace. The prompt keeps the others, and so stays cached.
     pub allowed_tools: Option<HashSet<String>>,

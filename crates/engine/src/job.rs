@@ -2,11 +2,12 @@
 
 use tokio::sync::{mpsc, watch};
 
-use crate::{CacheScope, Constraint, Progress, Sample, Settings};
+use crate::{CacheScope, Constraint, Embedding, Progress, Sample, Settings};
 
 pub struct Job {
     pub scope: CacheScope,
     pub prompt: Vec<u32>,
+    pub embeddings: Vec<Embedding>,
     pub max_tokens: usize,
     /// Tokens that end the answer. The one that does is its last output.
     pub stop_tokens: Vec<u32>,
@@ -22,6 +23,7 @@ impl Job {
         Self {
             scope,
             prompt,
+            embeddings: Vec::new(),
             max_tokens: usize::MAX,
             stop_tokens: Vec::new(),
             ignore_stop_tokens: false,

@@ -16,6 +16,7 @@
 //! ```
 
 mod budget;
+mod embeddings;
 mod guides;
 mod job;
 mod pace;
@@ -30,6 +31,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, mpsc};
 
 pub use budget::CachePlan;
+pub use embeddings::Embedding;
 pub use job::{Error, Finish, Generation, Job, Output};
 pub use rehearsal::rehearse;
 use runner::Runner;
@@ -118,6 +120,10 @@ impl Engine {
         }
         if let Some(token) = job.prompt.iter().find(|&&token| token as usize >= self.vocab_size) {
             return Err(Error::Invalid(format!("token {token} is outside the model's {} tokens", self.vocab_size)));
+        }
+        let ends = job.embeddings.iter().flat_map(|embedding| &embedding.runs).flat_map(|run| [run.start, run.end]);
+        if !ends.chain([job.prompt.len()]).is_sorted() {
+            return Err(Error::Invalid("embeddings must lie in order, within the prompt".into()));
         }
         let (sender, outputs) = tokio::sync::mpsc::channel(job.max_tokens);
         let (reporter, progress) = tokio::sync::watch::channel(Progress::default());

@@ -6,6 +6,7 @@ use tallow_sampler::{Request, Sampler};
 use tallow_scheduler::{Progress, Readiness};
 use tokio::sync::{mpsc, watch};
 
+use crate::embeddings::Embeddings;
 use crate::speculation::Notes;
 use crate::{CacheScope, Constraint, Error, Finish, Guidance, Job, Mask, Output, Sample};
 
@@ -21,6 +22,7 @@ pub struct Outputs {
 pub struct Sequence {
     pub scope: CacheScope,
     pub notes: Notes,
+    pub embeddings: Embeddings,
     sampler: Sampler,
     prompt_tokens: usize,
     pub tokens_left: usize,
@@ -46,6 +48,7 @@ impl Sequence {
         let sequence = Self {
             scope: job.scope,
             notes: Notes::new(job.prompt.clone()),
+            embeddings: Embeddings::new(job.embeddings),
             sampler: Sampler::new(job.sampling),
             prompt_tokens: job.prompt.len(),
             tokens_left: job.max_tokens,

@@ -23,6 +23,14 @@ impl Money {
     }
 }
 
+impl std::ops::Add for Money {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self(self.0.saturating_add(other.0))
+    }
+}
+
 impl FromStr for Money {
     type Err = String;
 

@@ -8,6 +8,7 @@ mod loader;
 mod portion;
 mod state;
 mod team;
+mod vision;
 
 use std::path::Path;
 
@@ -19,6 +20,7 @@ pub use state::{Footprint, LayerState, State};
 use tallow_kernels::{Backend, Batch, Capacity, Ranks, Reference, Rows};
 use team::Team;
 pub use team::{HostExperts, Placement};
+pub use vision::{Picture, Tower, load_tower};
 
 /// A model holds no sequence state: all of that is in the [`State`] that it is handed.
 pub trait Model: Send + Sync {

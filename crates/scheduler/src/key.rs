@@ -15,12 +15,19 @@ impl CacheScope {
     }
 }
 
-/// A cryptographic hash of the scope and of every token up to the end of a page, so equal keys mean equal contents.
+/// Where in a prompt something starts that its tokens only stand in for, such as an image, and a hash of that.
+pub type Mark = (usize, [u8; 32]);
+
+/// A cryptographic hash of the scope and of every token and mark up to the end of a page, so equal keys mean equal contents.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct PageKey([u8; 32]);
 
 impl PageKey {
     pub fn followed_by(self, tokens: &[u32]) -> Self {
         Self(blake3::keyed_hash(&self.0, bytemuck::cast_slice(tokens)).into())
+    }
+
+    pub fn holding(self, (position, digest): &Mark) -> Self {
+        Self(blake3::Hasher::new_keyed(&self.0).update(&position.to_le_bytes()).update(digest).finalize().into())
     }
 }

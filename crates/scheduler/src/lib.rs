@@ -13,7 +13,7 @@ mod scheduler;
 mod sequence;
 mod sharing;
 
-pub use key::CacheScope;
+pub use key::{CacheScope, Mark};
 pub use limits::Limits;
 pub use plan::{Chunk, Next, PageId, Plan, Progress, Readiness, SequenceId};
 pub use scheduler::{DoesNotFit, Scheduler};

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use crate::pages::Pools;
 use crate::sequence::Sequence;
-use crate::{CacheScope, Limits, Next, Plan, Progress, Readiness, SequenceId, sharing};
+use crate::{CacheScope, Limits, Mark, Next, Plan, Progress, Readiness, SequenceId, sharing};
 
 /// A prompt is empty, or more than the whole pool could hold.
 #[derive(Debug, PartialEq, Eq)]
@@ -25,12 +25,21 @@ impl Scheduler {
     }
 
     pub fn add(&mut self, scope: CacheScope, prompt: Vec<u32>) -> Result<SequenceId, DoesNotFit> {
+        self.add_marked(scope, prompt, Vec::new())
+    }
+
+    pub fn add_marked(
+        &mut self,
+        scope: CacheScope,
+        prompt: Vec<u32>,
+        marks: Vec<Mark>,
+    ) -> Result<SequenceId, DoesNotFit> {
         if !(1..=self.limits.pool_tokens()).contains(&prompt.len()) {
             return Err(DoesNotFit);
         }
         self.arrivals += 1;
         let id = SequenceId(self.arrivals);
-        self.sequences.insert(id, Sequence::new(scope, prompt, self.limits));
+        self.sequences.insert(id, Sequence::new(scope, prompt, marks, self.limits));
         Ok(id)
     }
 
@@ -44,6 +53,16 @@ impl Scheduler {
         self.sequences.entry(id).and_modify(|sequence| sequence.readiness = readiness);
     }
 
+    /// The inputs before `position` are not at hand, so the sequence sits steps out unless the cache takes it that far.
+    pub fn set_floor(&mut self, id: SequenceId, position: usize) {
+        self.sequences.entry(id).and_modify(|sequence| sequence.floor = position);
+    }
+
+    /// The position that it will compute next. `None` while it waits for a place.
+    pub fn position(&self, id: SequenceId) -> Option<usize> {
+        self.sequences.get(&id).filter(|sequence| sequence.admitted).map(|sequence| sequence.computed)
+    }
+
     /// How far the sequence has come once the planned step has run.
     pub fn progress(&self, id: SequenceId) -> Progress {
         let of = |sequence: &Sequence| Progress { reached: sequence.reached, cached: sequence.cached_tokens };
@@ -55,7 +74,8 @@ impl Scheduler {
         self.pools.pages.held_share().max(self.pools.windows.held_share())
     }
 
-    /// Plans the next step. It is empty only if no sequence is ready, or those that are wait for one that soon will be.
+    /// Plans the next step. It is empty only if no sequence is ready and past its floor, or those that are wait for one
+    /// that soon will be.
     pub fn schedule(&mut self) -> Plan {
         for sequence in self.sequences.values_mut() {
             // The last known token is computed afresh, for its logits.
@@ -63,9 +83,16 @@ impl Scheduler {
             sequence.slide(&mut self.pools);
         }
         self.deal_places();
-        let members = self.sequences.iter_mut().filter(|(_, sequence)| sequence.admitted && sequence.is_ready());
-        let members = members.map(|(&id, sequence)| (id, sequence));
-        sharing::plan(members, self.limits.step_tokens, self.prompt_tokens, &mut self.pools)
+        let mut members = Vec::new();
+        for (&id, sequence) in
+            self.sequences.iter_mut().filter(|(_, sequence)| sequence.admitted && sequence.is_ready())
+        {
+            if sequence.computed < sequence.floor {
+                sequence.catch_up(&mut self.pools);
+            }
+            members.extend((sequence.computed >= sequence.floor).then_some((id, sequence)));
+        }
+        sharing::plan(members.into_iter(), self.limits.step_tokens, self.prompt_tokens, &mut self.pools)
     }
 
     /// From now on, a step has at most this many tokens besides its decodes.

@@ -8,7 +8,7 @@ use tallow_service::{Account, JsonSupport, Metering, ServedModel};
 use crate::{App, Refusal};
 
 pub async fn list(State(app): State<App>, Extension(account): Extension<Account>) -> Result<Json<ModelList>, Refusal> {
-    Ok(Json(app.service.models(&account)?.map(describe).collect()))
+    Ok(Json(app.service.models(&account)?.map(|model| describe(model, &app)).collect()))
 }
 
 pub async fn one(
@@ -19,19 +19,20 @@ pub async fn one(
     let Path(id) = id.map_err(Error::invalid)?;
     let model = app.service.models(&account)?.find(|model| model.card.answers_to(&id));
     let model = model.ok_or_else(|| Error::new(ErrorKind::NotFound, format!("unknown model: {id}")))?;
-    Ok(Json(describe(model)))
+    Ok(Json(describe(model, &app)))
 }
 
-fn describe(model: &ServedModel) -> ModelInfo {
+fn describe(model: &ServedModel, app: &App) -> ModelInfo {
     let capabilities = Capabilities {
         json_schema: model.card.response_format == JsonSupport::JsonSchema,
         response_format: model.card.response_format != JsonSupport::None,
         tools: true,
         reasoning: model.format().reasons(),
-        ..Capabilities::default()
+        vision: model.sees(),
+        web_search: app.service.searches(),
     };
     let mut info = ModelInfo::new(&model.card.id, model.created, model.context_length(), capabilities);
-    info.price = model.card.price;
+    (info.price, info.search_price) = (model.card.price, model.card.search_price);
     if model.card.metering == Metering::PerCall {
         info.metering = "per_call";
     }

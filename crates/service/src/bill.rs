@@ -17,7 +17,12 @@ pub struct Bill {
     account: String,
     entry: Entry,
     price: Option<Price>,
+    search_price: Option<Money>,
+    /// What the searches so far have cost.
+    searches: Money,
     reservation: Option<Reservation>,
+    /// For searches, and for the prompts of the rounds after them.
+    further: Vec<Reservation>,
 }
 
 impl Bill {
@@ -35,7 +40,40 @@ impl Bill {
         };
         let (key_id, model) = (account.key_id.clone(), card.id.clone());
         let entry = Entry { id: ids.request, response_id: ids.response, key_id, time, model, ..Entry::default() };
-        Ok(Self { ledger: ledger.clone(), account: account.name().into(), entry, price, reservation })
+        let (search_price, (searches, further)) = (card.search_price.filter(|_| pays), Default::default());
+        Ok(Self {
+            ledger: ledger.clone(),
+            account: account.name().into(),
+            entry,
+            price,
+            search_price,
+            searches,
+            reservation,
+            further,
+        })
+    }
+
+    pub async fn reserve_search(&mut self) -> Result<()> {
+        self.reserve_further(self.search_price).await
+    }
+
+    pub fn count_search(&mut self) {
+        self.searches = self.searches + self.search_price.unwrap_or_default();
+    }
+
+    /// The output of all rounds together is within the limit that was reserved at first.
+    pub async fn reserve_round(&mut self, prompt_tokens: usize) -> Result<()> {
+        let prompt = Tokens { prompt_tokens: prompt_tokens as i64, ..Tokens::default() };
+        self.reserve_further(self.price.map(|price| price.of(prompt))).await
+    }
+
+    async fn reserve_further(&mut self, amount: Option<Money>) -> Result<()> {
+        let Some(amount) = amount else { return Ok(()) };
+        let (ledger, account, time) = (self.ledger.clone(), self.account.clone(), self.entry.time);
+        // A task of its own runs to its end, even if the client hangs up meanwhile.
+        let reserve = tokio::spawn(async move { ledger.reserve(&account, Hold::Money(amount), time).await });
+        self.further.push(reserve.await.map_err(Error::internal)?.map_err(from_ledger)?);
+        Ok(())
     }
 
     /// For a request that is refused after all.
@@ -47,12 +85,19 @@ impl Bill {
 
     /// Fails only if the request should have been charged, and was not.
     pub async fn settle(self, outcome: Outcome, tokens: Tokens) -> Result<()> {
-        let cost = self.price.filter(|_| outcome != Outcome::Failed).map(|price| price.of(tokens)).unwrap_or_default();
+        let cost = self
+            .price
+            .filter(|_| outcome != Outcome::Failed)
+            .map(|price| price.of(tokens) + self.searches)
+            .unwrap_or_default();
         let entry = Entry { outcome, tokens, cost, ..self.entry };
         let settled = match self.reservation {
             Some(reservation) => reservation.settle(&entry).await.map_err(from_ledger),
             None => self.ledger.record(&self.account, &entry).await.map_err(from_ledger).or(Ok(())),
         };
+        for reservation in self.further {
+            reservation.release().await;
+        }
         let (outcome, cost) = if settled.is_ok() { (outcome, cost) } else { (Outcome::Failed, Money::default()) };
         let Tokens { prompt_tokens: prompt, cached_tokens: cached, completion_tokens: completion } = tokens;
         tracing::info!(account = self.account, model = entry.model, prompt, cached, completion, %cost, "{}", outcome.name());

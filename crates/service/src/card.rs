@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Deserializer};
 use tallow_chat::{Effort, Sampling};
 use tallow_kernels::Bits;
-use tallow_ledger::Price;
+use tallow_ledger::{Money, Price};
 use tallow_model::LoadOptions;
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -21,6 +21,8 @@ pub struct Card {
     /// What a profile reads before each conversation.
     pub instructions: Option<String>,
     pub price: Option<Price>,
+    /// For each web search that succeeds.
+    pub search_price: Option<Money>,
     #[serde(default)]
     pub metering: Metering,
     /// For requests that set none.
@@ -92,6 +94,8 @@ impl Card {
             ),
             (self.draft_tokens > Some(tallow_engine::LONGEST_DRAFT), "draft_tokens may be at most 32"),
             (self.metering == Metering::PerCall && self.price.is_some(), "a model metered per call has no price"),
+            (self.search_price.is_some() && self.price.is_none(), "a search_price needs a price for tokens too"),
+            (self.search_price.is_some_and(Money::is_negative), "a price may not be negative"),
         ];
         match rules.into_iter().find(|&(is_broken, _)| is_broken) {
             Some((_, rule)) => Err(rule.into()),

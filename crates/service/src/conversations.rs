@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use moka::policy::EvictionPolicy;
 use moka::sync::Cache;
-use tallow_chat::{Error, Event, Message, Request, Result, Turn};
+use tallow_chat::{Error, Event, Log, Message, Request, Result};
 use tallow_engine::CacheScope;
 
 const MAX_BYTES: u64 = 128 << 20;
@@ -20,8 +20,7 @@ pub struct Conversations(Cache<Key, Arc<[Message]>>);
 pub struct Keeper {
     conversations: Conversations,
     key: Key,
-    messages: Vec<Message>,
-    turn: Turn,
+    log: Log,
 }
 
 impl Default for Conversations {
@@ -51,17 +50,19 @@ impl Conversations {
     pub fn keeper(&self, scope: CacheScope, request: Request) -> Option<Keeper> {
         let key = (scope, request.memory.keep_as?);
         let messages = request.messages.into_iter().skip(request.memory.instructions).collect();
-        Some(Keeper { conversations: self.clone(), key, messages, turn: Turn::default() })
+        Some(Keeper { conversations: self.clone(), key, log: Log { messages, ..Log::default() } })
     }
 }
 
 impl Keeper {
     /// Call it before the client gets the event, so that the next request finds the conversation.
     pub fn record(&mut self, event: &Event) {
-        self.turn.record(event);
+        self.log.record(event);
         if let Event::Finished { .. } = event {
-            let answer = Message::Assistant(std::mem::take(&mut self.turn));
-            self.conversations.0.insert(self.key.clone(), self.messages.drain(..).chain([answer]).collect());
+            let Log { messages, turn } = std::mem::take(&mut self.log);
+            self.conversations
+                .0
+                .insert(self.key.clone(), messages.into_iter().chain([Message::Assistant(turn)]).collect());
         }
     }
 }

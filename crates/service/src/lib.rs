@@ -3,13 +3,18 @@
 
 mod account;
 mod accounts;
+mod attachments;
 mod bill;
 mod card;
 mod conversations;
 mod metrics;
 mod model;
 mod prepare;
+mod research;
 mod run;
+mod shares;
+mod sight;
+mod start;
 mod text_side;
 
 use std::collections::HashMap;
@@ -17,17 +22,17 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use account::Tenant;
 pub use account::{Account, Bucket, Role};
-use bill::Bill;
+use attachments::Attachments;
 pub use bill::{Ids, from_ledger};
 pub use card::{Card, JsonSupport, Metering};
 use conversations::Conversations;
 use metrics::Metrics;
 pub use model::{LoadError, Loaded, ServedModel};
 pub use run::Events;
-use run::{Places, Run};
-use tallow_chat::{Error, ErrorKind, Request, Result};
+use tallow_chat::{Error, ErrorKind, Result};
 pub use tallow_ledger::Ledger;
-use tallow_ledger::Tokens;
+pub use tallow_media::FileReader;
+pub use tallow_web::{Fetcher, Searcher};
 pub use text_side::TextSide;
 use tokio::sync::{Semaphore, watch};
 
@@ -57,6 +62,8 @@ pub struct Service {
     tenants: Mutex<HashMap<String, Arc<Tenant>>>,
     places: Arc<Semaphore>,
     conversations: Conversations,
+    attachments: Attachments,
+    searcher: Option<Arc<Searcher>>,
     phase: watch::Sender<Phase>,
 }
 
@@ -79,8 +86,23 @@ impl Service {
             tenants: Mutex::default(),
             places: Arc::new(Semaphore::new(limits.requests as usize)),
             conversations: Conversations::default(),
+            attachments: Attachments::new(FileReader::new("tallow"), Fetcher::new(&[])),
+            searcher: None,
             phase: watch::Sender::new(Phase::Serving),
         }
+    }
+
+    /// Without this, files are parsed by the `tallow` on the path, and only public hosts are asked for images.
+    pub fn with_attachments(self, files: FileReader, images: Fetcher) -> Self {
+        Self { attachments: Attachments::new(files, images), ..self }
+    }
+
+    pub fn with_search(self, searcher: Option<Searcher>) -> Self {
+        Self { searcher: searcher.map(Arc::new), ..self }
+    }
+
+    pub fn searches(&self) -> bool {
+        self.searcher.is_some()
     }
 
     /// An account's default is the first model that it may use. Only the first call has an effect.
@@ -134,52 +156,8 @@ impl Service {
         found.ok_or_else(|| Error::invalid(format!("unknown model: {}", name.unwrap_or_default())))
     }
 
-    /// Checks a request, reserves its cost and starts it. This blocks, so call it through `spawn_blocking`, where it
-    /// also can't be cancelled half way.
-    pub fn start(&self, account: &Account, model: &ServedModel, mut request: Request, ids: Ids) -> Result<Events> {
-        let (scope, runtime) = (account.tenant.scope, tokio::runtime::Handle::current());
-        self.conversations.recall(scope, &mut request)?;
-        let (job, answer) = prepare::job(scope, model, &mut request)?;
-        let most = Tokens {
-            prompt_tokens: job.prompt.len() as i64,
-            cached_tokens: 0,
-            completion_tokens: job.max_tokens as i64,
-        };
-        let bill = runtime.block_on(Bill::open(&self.ledger, account, &model.card, ids, most))?;
-
-        let submit = |places| Ok((places, model.runner.engine.submit(job).map_err(prepare::from_engine)?));
-        match self.take_places(account).and_then(submit) {
-            Ok((places, generation)) => {
-                let (keeper, meters) =
-                    (self.conversations.keeper(scope, request), Arc::new(self.metrics.of(&model.card.id)));
-                Ok(Run { generation, answer, keeper, meters }.spawn(bill, places, self.phase.subscribe()))
-            }
-            Err(refusal) => {
-                runtime.block_on(bill.cancel());
-                Err(refusal)
-            }
-        }
-    }
-
-    /// The prompt that [`Self::start`] would run, even if it is too long to. It blocks in the same way.
-    pub fn tokenize(&self, account: &Account, model: &ServedModel, mut request: Request) -> Result<Vec<u32>> {
-        self.conversations.recall(account.tenant.scope, &mut request)?;
-        prepare::check(model, &mut request)?;
-        Ok(model.format().prompt(&request)?.tokens)
-    }
-
     fn all_models(&self) -> Result<&Vec<ServedModel>> {
         self.models.get().ok_or_else(|| Error::new(ErrorKind::Overloaded, "models are still loading"))
-    }
-
-    fn take_places(&self, account: &Account) -> Result<Places> {
-        self.check_ready()?;
-        let take = |places: &Arc<Semaphore>, whose| {
-            Arc::clone(places)
-                .try_acquire_owned()
-                .map_err(|_| Error::new(ErrorKind::Overloaded, format!("{whose} queue is full")))
-        };
-        Ok([take(&account.tenant.places, "this account's")?, take(&self.places, "the server's")?])
     }
 }
 

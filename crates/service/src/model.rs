@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use tallow_chat::{ChatFormat, Sampling};
 use tallow_engine::{Engine, Speculation};
-use tallow_kernels::{Backend, Bits};
-use tallow_model::{Footprint, LoadOptions, Model, Placement};
+use tallow_kernels::{Backend, Bits, Device};
+use tallow_model::{Footprint, LoadOptions, Model, Placement, Tower};
 
+use crate::sight::Sight;
 use crate::{Card, TextSide};
 
 #[derive(Debug, thiserror::Error)]
@@ -25,8 +26,10 @@ pub struct Loaded {
     backend: Arc<dyn Backend>,
     card: Card,
     text: TextSide,
+    tower: Option<Arc<dyn Tower>>,
 }
 
+#[derive(Clone)]
 pub struct ServedModel {
     pub card: Card,
     /// When it was loaded, in seconds since 1970.
@@ -39,6 +42,7 @@ pub(crate) struct Runner {
     pub format: ChatFormat,
     pub sampling: Sampling,
     pub engine: Engine,
+    pub sight: Option<Sight>,
 }
 
 impl Loaded {
@@ -67,7 +71,15 @@ impl Loaded {
             tracing::info!("{} is already quantized, and stays as it is", card.id);
         }
         let text = TextSide::read(&card, folder)?;
-        Self::around(checkpoint.load()?, card, text, backend)
+        let mut loaded = Self::around(checkpoint.load()?, card, text, backend)?;
+        // With threads of its own, a step never queues behind one of the tower's long operations.
+        let host = Device::cpu().open(rayon::current_num_threads()).map_err(tallow_model::Error::from)?;
+        match tallow_model::load_tower(folder, host.as_ref(), loaded.card.load_options()) {
+            Ok(tower) => loaded.tower = tower.map(Arc::from),
+            // Quantizers often leave out the processor's files, and the text model is whole without them.
+            Err(error) => tracing::warn!("{} will take no images: {error}", loaded.card.id),
+        }
+        Ok(loaded)
     }
 
     /// Adds the draft model in `folder`.
@@ -95,7 +107,7 @@ impl Loaded {
             let problem = format!("tokenizer.json has {needed} tokens, and the model only {rows}");
             return Err(LoadError::Settings { path: card.source.into(), problem });
         }
-        Ok(Self { model, draft: None, backend, card, text })
+        Ok(Self { model, draft: None, backend, card, text, tower: None })
     }
 
     pub fn footprint(&self) -> Footprint {
@@ -109,11 +121,13 @@ impl Loaded {
     }
 
     pub fn serve(self, cache_tokens: usize) -> Result<ServedModel, tallow_engine::Error> {
-        let Self { model, draft, backend, card, text: TextSide { format, sampling } } = self;
+        let Self { model, draft, backend, card, text: TextSide { format, sampling }, tower } = self;
         let created = std::time::UNIX_EPOCH.elapsed().map_or(0, |elapsed| elapsed.as_secs() as i64);
         let speculation = Speculation { model: draft, tokens: card.draft_tokens };
         let engine = Engine::start_with(model, backend.as_ref(), cache_tokens, speculation)?;
-        Ok(ServedModel { card, created, runner: Arc::new(Runner { format, sampling, engine }) })
+        let sight = tower.map(|tower| Sight::start(tower, card.id.clone())).transpose();
+        let sight = sight.map_err(|error| tallow_engine::Error::Failed(error.to_string()))?;
+        Ok(ServedModel { card, created, runner: Arc::new(Runner { format, sampling, engine, sight }) })
     }
 }
 
@@ -125,6 +139,11 @@ impl ServedModel {
 
     pub fn format(&self) -> &ChatFormat {
         &self.runner.format
+    }
+
+    /// Whether it takes images.
+    pub fn sees(&self) -> bool {
+        self.runner.sight.is_some()
     }
 
     pub fn context_length(&self) -> usize {

@@ -2,7 +2,9 @@
 
 use std::num::NonZeroUsize;
 
-use tallow_chat::{Answer, Error, ErrorKind, Message, OutputFormat, Request, Result, Sampling, Shape};
+use tallow_chat::{
+    Answer, Error, ErrorKind, ImageFormat, Message, OutputFormat, Prompt, Request, Result, Sampling, Shape,
+};
 use tallow_engine::{CacheScope, Job, Settings};
 
 use crate::model::Runner;
@@ -30,7 +32,7 @@ pub fn check(ServedModel { card, runner, .. }: &ServedModel, request: &mut Reque
 
 fn apply_profile(card: &Card, request: &mut Request) -> Result<()> {
     let gives_work = |message: &Message| match message {
-        Message::User(text) => !text.trim().is_empty(),
+        Message::User(content) => !content.is_blank(),
         other => !other.tools().is_empty(),
     };
     if request.messages.is_empty() || request.tools.is_empty() && !request.messages.iter().any(gives_work) {
@@ -45,9 +47,13 @@ fn apply_profile(card: &Card, request: &mut Request) -> Result<()> {
     Ok(())
 }
 
-pub fn job(scope: CacheScope, model: &ServedModel, request: &mut Request) -> Result<(Job, Answer)> {
-    let (shape, Runner { format, sampling, engine }) = (check(model, request)?, &*model.runner);
-    let prompt = format.prompt(request)?;
+pub fn prompt(model: &ServedModel, request: &Request) -> Result<Prompt> {
+    model.format().prompt_with(request, model.runner.sight.as_ref().map(|sight| sight as &dyn ImageFormat))
+}
+
+/// For a request that has been checked, and whose attachments have been read.
+pub fn job(scope: CacheScope, model: &ServedModel, request: &Request, shape: Shape) -> Result<(Job, Answer)> {
+    let (prompt, Runner { format, sampling, engine, sight }) = (prompt(model, request)?, &*model.runner);
     let room = engine.room_after(prompt.tokens.len()).map_err(from_engine)?;
     let default_max_tokens = model.card.default_max_tokens.map_or(DEFAULT_MAX_TOKENS, NonZeroUsize::get);
     let max_tokens = request.max_tokens.unwrap_or(default_max_tokens).min(room);
@@ -58,6 +64,11 @@ pub fn job(scope: CacheScope, model: &ServedModel, request: &mut Request) -> Res
         ignore_stop_tokens: request.ignore_eos,
         sampling: settings(&request.sampling, &model.card, sampling, request.logprobs),
         constraint,
+        embeddings: prompt
+            .images
+            .into_iter()
+            .filter_map(|image| Some(sight.as_ref()?.embedding(scope, image)))
+            .collect(),
         ..Job::new(scope, prompt.tokens)
     };
     Ok((job, answer))

@@ -9,6 +9,7 @@ mod hub;
 mod inspect;
 mod load;
 mod memory;
+mod outside;
 mod owner_key;
 mod placement;
 mod progress;
@@ -64,8 +65,9 @@ enum LogFormat {
 }
 
 fn main() -> ExitCode {
-    match run() {
-        Ok(()) => ExitCode::SUCCESS,
+    let is_reader = std::env::args_os().skip(1).eq([tallow_media::FileReader::ARGUMENT]);
+    match if is_reader { tallow_media::serve_reader().map_err(Into::into) } else { run().map(|()| ExitCode::SUCCESS) } {
+        Ok(status) => status,
         Err(error) => {
             eprintln!("error: {error:#}");
             ExitCode::FAILURE

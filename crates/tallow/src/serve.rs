@@ -15,7 +15,7 @@ use tokio::sync::watch;
 use tokio::time::timeout;
 
 use crate::owner_key::OwnerKey;
-use crate::{accounts, connections, cors, load, tls};
+use crate::{accounts, connections, cors, load, outside, tls};
 
 /// How long the last frames and the last charges get, once requests have been cut off.
 const LAST_WORDS: Duration = Duration::from_secs(3);
@@ -57,6 +57,8 @@ pub struct Options {
     /// With --database, how long another replica may be silent before its reservations are freed
     #[arg(long, value_name = "N", default_value_t = DEFAULT_LEASE_SECONDS, value_parser = value_parser!(u32).range(3..))]
     lease_seconds: u32,
+    #[command(flatten)]
+    outside: outside::Options,
 }
 
 pub async fn run(options: Options, data_dir: &Path, database: Option<String>) -> Result<()> {
@@ -69,7 +71,7 @@ pub async fn run(options: Options, data_dir: &Path, database: Option<String>) ->
     let key = OwnerKey::find_or_create(data_dir)?;
     let limits = Limits { requests_per_minute, requests: max_requests, account_requests: max_account_requests };
     let ledger = accounts::open(data_dir, database, options.lease_seconds).await?;
-    let service = Arc::new(Service::new(ledger, Some(&key.secret), limits));
+    let service = Arc::new(options.outside.equip(Service::new(ledger, Some(&key.secret), limits))?);
 
     // Listening starts before loading, so that /health can say that we are on the way.
     let cannot_listen = || format!("can't listen on {host}:{port} (choose another with --host or --port)");

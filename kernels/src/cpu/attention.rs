@@ -23,6 +23,8 @@ pub struct Attention<S> {
     shape: KvShape,
     window: Option<usize>,
     pages: KvPages,
+    /// Lets each row see the whole of its span, as the patches of an image do.
+    pub looks_ahead: bool,
 }
 
 /// A step's inputs, with their shapes checked.
@@ -72,7 +74,7 @@ impl<S: Simd> Attention<S> {
         if !shape.heads.is_multiple_of(shape.kv_heads) {
             bail!("{} query heads can't share {} key heads", shape.heads, shape.kv_heads);
         }
-        Ok(Self { cpu: cpu.clone(), shape, window, pages: KvPages::new(shape, pages, &cpu.arena)? })
+        Ok(Self { cpu: cpu.clone(), shape, window, pages: KvPages::new(shape, pages, &cpu.arena)?, looks_ahead: false })
     }
 
     fn store(&mut self, step: &Step, batch: &Batch) {
@@ -111,7 +113,10 @@ impl<S: Simd> Attention<S> {
         self.cpu.pool.run(kv_heads * tiles.len(), |task| {
             let (kv_head, (span, tile)) = (task / tiles.len(), &tiles[task % tiles.len()]);
             let place = |query: usize| (span.rows.start + query / sharing, kv_head * sharing + query % sharing);
-            let seen_by = |query: usize| visible(span.start + query / sharing, self.window);
+            let seen_by = |query: usize| match self.looks_ahead {
+                true => 0..span.positions().end,
+                false => visible(span.start + query / sharing, self.window),
+            };
             let origin = seen_by(tile.start).start / PAGE_TOKENS * PAGE_TOKENS;
             let table = span.table(self.window).holding(origin..seen_by(tile.end - 1).end);
 

@@ -11,6 +11,7 @@ mod attention;
 mod attention_tile;
 mod feed_forward;
 mod float_matrix;
+mod images;
 mod int_matrix;
 mod int_tile;
 mod kv_pages;
@@ -38,8 +39,8 @@ pub(crate) use quantize::transpose;
 use self::memory::{Arena, Canvas};
 use self::{pool::Pool, simd::Simd};
 use crate::{
-    Backend, Capacity, Experts, FeedForward, GatedMlp, KvCache, KvShape, LatentCache, LatentShape, Linear, Projection,
-    Routing, RowOps, Rows, Slots,
+    Backend, Capacity, Experts, FeedForward, GatedMlp, ImageOps, KvCache, KvShape, LatentCache, LatentShape, Linear,
+    Projection, Routing, RowOps, Rows, Slots,
 };
 
 /// An instruction set that this processor has.
@@ -139,6 +140,10 @@ impl<S: Simd> Backend for Cpu<S> {
     }
 
     fn row_ops(&self) -> Arc<dyn RowOps> {
+        Arc::new(self.clone())
+    }
+
+    fn image_ops(&self) -> Arc<dyn ImageOps> {
         Arc::new(self.clone())
     }
 

@@ -10,7 +10,7 @@ use crate::{Angles, Gate, RmsNorm, RowOps, Rows};
 
 impl<S: Simd> Cpu<S> {
     /// As [`Self::map_rows`], with `fill`, an `#[inline(always)]` closure, compiled for the instruction set.
-    fn each_row(&self, rows: usize, width: usize, fill: impl Fn(usize, &mut [f32]) + Sync) -> Result<Rows> {
+    pub(super) fn each_row(&self, rows: usize, width: usize, fill: impl Fn(usize, &mut [f32]) + Sync) -> Result<Rows> {
         let vectorized = |row, out: &mut [f32]| {
             self.simd.vectorize(
                 #[inline(always)]

@@ -13,7 +13,8 @@ use super::driver::Driver;
 use super::memory::{Buffer, Memory};
 use crate::LATE_TOKENS;
 
-const AREA_BYTES: usize = 32 << 20;
+/// Room for a whole step of image rows, in the widest model.
+const AREA_BYTES: usize = 96 << 20;
 
 /// The size that a list or a number of rows is padded to.
 pub fn bucket(count: usize) -> usize {

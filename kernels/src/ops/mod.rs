@@ -4,6 +4,7 @@
 
 mod attention;
 mod experts;
+mod images;
 mod latent;
 mod linear;
 mod rows;
@@ -11,6 +12,7 @@ mod slots;
 
 pub use attention::{Angles, DistanceBias, KvCache, KvShape, Qkv};
 pub use experts::{Experts, Routing, Score};
+pub use images::{ImageOps, LayerNorm};
 pub use latent::{Index, LatentCache, LatentShape, Latents};
 pub use linear::{Activation, FeedForward, Fused, GatedMlp, Linear, Projection, RmsNorm};
 pub use rows::{Gate, RowOps};

@@ -2,10 +2,11 @@
 
 mod attention;
 mod feed_forward;
+mod images;
 mod latent;
 mod linear;
 mod pages;
-mod rows;
+pub(crate) mod rows;
 mod slots;
 
 use std::sync::Arc;

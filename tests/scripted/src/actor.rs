@@ -80,9 +80,8 @@ impl Model for Actor {
             span.positions()
                 .zip(span.rows.clone())
                 .for_each(|(position, row)| pool[slot(position)] = batch.tokens()[row]);
-            if batch.logit_rows().contains(&(span.rows.end as u32 - 1)) {
-                let text =
-                    (0..span.positions().end).flat_map(|position| self.vocabulary.spelling(pool[slot(position)]));
+            for (_, last) in span.placed_rows().filter(|&(row, _)| batch.logit_rows().contains(&(row as u32))) {
+                let text = (0..=last).flat_map(|position| self.vocabulary.spelling(pool[slot(position)]));
                 logits.extend(self.logits(&text.copied().collect::<Vec<_>>())?);
             }
         }

@@ -9,7 +9,8 @@ use std::sync::Arc;
 use actor::Actor;
 use anyhow::Context;
 use tallow_kernels::Device;
-use tallow_service::{Card, Ledger, Limits, Loaded, ServedModel, Service};
+use tallow_service::{Card, Fetcher, FileReader, Ledger, Limits, Loaded, Searcher, ServedModel, Service};
+use tallow_web::Provider;
 
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
@@ -28,7 +29,11 @@ async fn main() -> anyhow::Result<()> {
         models.push(Loaded::around(actor, card, text, Arc::clone(&backend))?.serve(actor::CACHE_TOKENS)?);
     }
     let ledger = Ledger::open(std::env::var("TALLOW_DATA_DIR")?.as_ref()).await?;
-    let service = Arc::new(Service::new(ledger, Some(&std::env::var("TALLOW_API_KEY")?), Limits::default()));
+    let files = FileReader::new(std::env::current_exe()?.with_file_name("tallow"));
+    let searxng = std::env::var("TALLOW_SEARXNG_URL").ok().map(|url| url.parse()).transpose()?;
+    let searcher = searxng.map(|url| Searcher::new(Provider::Searxng { url })).transpose()?;
+    let service = Service::new(ledger, Some(&std::env::var("TALLOW_API_KEY")?), Limits::default());
+    let service = Arc::new(service.with_attachments(files, Fetcher::new(&[])).with_search(searcher));
     service.open(models);
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
     println!("Listening on http://{}.", listener.local_addr()?);

@@ -2,7 +2,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use tallow_chat::{Event, Finish, Input, ToolCall, Turn, Usage, new_id};
 
-use crate::openai::Logprob;
+use crate::openai::{Logprob, UrlCitation};
 use crate::{ErrorBody, Frames, Writer, unix_time};
 
 const DONE: &str = "data: [DONE]\n\n";
@@ -14,6 +14,9 @@ pub struct ChatWriter {
     turn: Turn,
     /// `None` unless they were asked for.
     logprobs: Option<Vec<Logprob>>,
+    annotations: Vec<ChatAnnotation>,
+    /// The bytes of the text that came before its last stretch.
+    stretch_start: usize,
     end: Option<(Finish, Usage)>,
 }
 
@@ -53,6 +56,14 @@ struct Utterance {
     reasoning_content: Option<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     tool_calls: Vec<ChatCall>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    annotations: Vec<ChatAnnotation>,
+}
+
+#[derive(Clone, Serialize, JsonSchema)]
+struct ChatAnnotation {
+    r#type: &'static str,
+    url_citation: UrlCitation,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -101,7 +112,8 @@ struct CompletionDetails {
 impl ChatWriter {
     pub fn new(model: &str, with_logprobs: bool) -> Self {
         let (id, logprobs) = (new_id("chatcmpl-"), with_logprobs.then(Vec::new));
-        Self { id, created: unix_time(), model: model.to_owned(), turn: Turn::default(), logprobs, end: None }
+        let (turn, annotations, stretch_start, end) = Default::default();
+        Self { id, created: unix_time(), model: model.to_owned(), turn, logprobs, annotations, stretch_start, end }
     }
 
     fn completion(&self, said: Said, logprobs: Option<Vec<Logprob>>) -> ChatCompletion {
@@ -145,7 +157,24 @@ impl Writer for ChatWriter {
     fn write(&mut self, event: Event, out: &mut Frames) {
         let (nothing, index) = (Utterance::default(), self.turn.calls.len());
         self.turn.record(&event);
+        let stretch_start = self.stretch_start;
+        if !matches!(event, Event::Text { .. }) {
+            self.stretch_start = self.turn.text.len();
+        }
         match event {
+            // This format shows nothing of a search, so only a paragraph parts what is said before it and after.
+            Event::Searching { .. } if !self.turn.text.is_empty() && !self.turn.text.ends_with('\n') => {
+                self.write(Event::Text { text: "\n\n".into(), scores: Vec::new() }, out);
+            }
+            Event::Searching { .. } | Event::Searched(_) => {}
+            Event::Cited(citations) => {
+                let offset = self.turn.text[..stretch_start].chars().count();
+                let annotate = |citation| ChatAnnotation {
+                    r#type: "url_citation",
+                    url_citation: UrlCitation::new(citation, offset),
+                };
+                self.annotations.extend(citations.into_iter().map(annotate));
+            }
             Event::Reasoning(text) => self.send(Utterance { reasoning_content: Some(text), ..nothing }, vec![], out),
             Event::Text { text, scores } => {
                 let logprobs = Logprob::list(scores);
@@ -157,7 +186,9 @@ impl Writer for ChatWriter {
             }
             Event::Finished { reason, usage } => {
                 self.end = Some((reason, usage));
-                self.send(Utterance { content: Some(String::new()), ..nothing }, vec![], out);
+                // All in one chunk, as the SDKs can join only lists whose items have an index.
+                let annotations = self.annotations.clone();
+                self.send(Utterance { content: Some(String::new()), annotations, ..nothing }, vec![], out);
                 out.verbatim(DONE);
             }
             Event::Failed(error) => {
@@ -178,6 +209,7 @@ impl Writer for ChatWriter {
             content: (!text.is_empty() || calls.is_empty()).then_some(text),
             reasoning_content: (!reasoning.is_empty()).then_some(reasoning),
             tool_calls: calls.into_iter().map(|call| ChatCall::new(call, None)).collect(),
+            annotations: std::mem::take(&mut self.annotations),
         };
         self.completion(Said::Message(message), logprobs)
     }
@@ -194,7 +226,7 @@ impl ChatCall {
 }
 
 impl From<Usage> for ChatUsage {
-    fn from(Usage { prompt_tokens, cached_tokens, completion_tokens, reasoning_tokens }: Usage) -> Self {
+    fn from(Usage { prompt_tokens, cached_tokens, completion_tokens, reasoning_tokens, .. }: Usage) -> Self {
         Self {
             prompt_tokens,
             completion_tokens,

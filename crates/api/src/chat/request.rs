@@ -1,13 +1,13 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
-use tallow_chat::{Effort, Input, Message, OutputFormat, Request, Result, Tool, ToolCall, Turn};
+use tallow_chat::{Effort, Input, Message, OutputFormat, Request, Result, Tool, ToolCall, Turn, WebSearch};
 
 use super::reply::ChatWriter;
 use crate::Format;
-use crate::common::refuse_needed_search;
 use crate::openai::{Choice, Custom, Function, Role, SchemaFormat};
-use crate::shapes::{Object, Part, TextOrList, content_text};
+use crate::parts::{Piece, content, only_text};
+use crate::shapes::{Object, TextOrList};
 
 #[derive(Deserialize, JsonSchema)]
 pub struct ChatRequest {
@@ -39,9 +39,31 @@ enum ChatPart {
     Refusal {
         refusal: String,
     },
+    ImageUrl {
+        image_url: ImageUrl,
+    },
+    File {
+        file: ChatFile,
+    },
     #[serde(other)]
     #[schemars(skip)]
-    Media,
+    Unknown,
+}
+
+/// A data URL, or one to fetch.
+#[derive(Deserialize, JsonSchema)]
+#[serde(untagged, expecting = "expected an object with a `url`")]
+enum ImageUrl {
+    Object { url: String },
+    Bare(String),
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(expecting = "an object with `file_data`")]
+struct ChatFile {
+    filename: Option<String>,
+    /// A data URL, or base64.
+    file_data: Option<String>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -102,9 +124,7 @@ impl Format for ChatRequest {
             Some(ResponseFormat::JsonSchema { json_schema }) => json_schema.into(),
         };
         self.tool_choice.inspect(|choice| choice.apply(request));
-        if self.web_search == Some(true) || self.web_search_options.is_some() {
-            refuse_needed_search(request, false)?;
-        }
+        request.web_search = self.web_search.unwrap_or(self.web_search_options.is_some()).then(WebSearch::default);
         Ok(ChatWriter::new(model, request.logprobs.is_some()))
     }
 
@@ -113,24 +133,26 @@ impl Format for ChatRequest {
     }
 }
 
-impl Part for ChatPart {
-    fn into_text(self) -> Option<String> {
-        match self {
-            Self::Text { text } | Self::Refusal { refusal: text } => Some(text),
-            Self::Media => None,
+impl From<ChatPart> for Piece {
+    fn from(part: ChatPart) -> Self {
+        match part {
+            ChatPart::Text { text } | ChatPart::Refusal { refusal: text } => Self::Text(text),
+            ChatPart::ImageUrl { image_url: ImageUrl::Object { url } | ImageUrl::Bare(url) } => Self::image(url),
+            ChatPart::File { file } => Self::file(file.filename, file.file_data),
+            ChatPart::Unknown => Self::UNKNOWN,
         }
     }
 }
 
 fn message((index, Object(message)): (usize, Object<ChatMessage>)) -> Result<Message> {
-    let text = content_text(message.content, format_args!("messages[{index}].content"))?;
+    let content = content(message.content, format_args!("messages[{index}].content"))?;
     Ok(match message.role {
-        Role::System | Role::Developer => Message::System(text),
-        Role::User => Message::User(text),
-        Role::Tool => Message::tool_result(message.tool_call_id.unwrap_or_default(), text),
+        Role::System | Role::Developer => Message::System(only_text(content)?),
+        Role::User => Message::User(content),
+        Role::Tool => Message::tool_result(message.tool_call_id.unwrap_or_default(), content),
         Role::Assistant => Message::Assistant(Turn {
             reasoning: message.reasoning_content.or(message.reasoning).unwrap_or_default(),
-            text,
+            text: only_text(content)?,
             calls: message.tool_calls.into_iter().flatten().map(past_call).collect(),
         }),
     })

@@ -1,9 +1,9 @@
-use schemars::JsonSchema;
-use serde::Serialize;
+use serde_json::json;
 use serde_json::value::RawValue;
-use serde_json::{Map, Value, json};
-use tallow_chat::{Event, Finish, Input, ToolCall, Usage, new_id};
+use tallow_chat::{Citation, Event, Finish, Input, Search, ToolCall, Usage, WebSearch, new_id};
 
+use super::object::{MessagesReply, OutputBlock};
+use super::search::WebCitation;
 use crate::{ErrorBody, Frames, Writer};
 
 /// Some clients drop a thinking block that has no signature. Ours come back whole, so there is nothing to sign.
@@ -13,52 +13,6 @@ pub struct MessagesWriter {
     reply: MessagesReply,
     /// Whether the last block is still being written.
     is_open: bool,
-}
-
-#[derive(Serialize, JsonSchema)]
-pub struct MessagesReply {
-    id: String,
-    r#type: &'static str,
-    role: &'static str,
-    model: String,
-    content: Vec<OutputBlock>,
-    stop_reason: Option<&'static str>,
-    stop_sequence: Option<String>,
-    usage: MessagesUsage,
-}
-
-#[derive(Serialize, JsonSchema)]
-#[serde(tag = "type", rename_all = "snake_case")]
-enum OutputBlock {
-    Thinking {
-        thinking: String,
-        signature: &'static str,
-    },
-    Text {
-        text: String,
-    },
-    ToolUse {
-        id: String,
-        name: String,
-        /// As the model wrote it, so that no number is rounded.
-        #[schemars(with = "Map<String, Value>")]
-        input: Option<Box<RawValue>>,
-    },
-}
-
-#[derive(Serialize, JsonSchema)]
-struct MessagesUsage {
-    /// Without those read from the cache.
-    input_tokens: usize,
-    cache_read_input_tokens: usize,
-    cache_creation_input_tokens: usize,
-    output_tokens: usize,
-    output_tokens_details: ThinkingDetails,
-}
-
-#[derive(Serialize, JsonSchema)]
-struct ThinkingDetails {
-    thinking_tokens: usize,
 }
 
 impl MessagesWriter {
@@ -83,7 +37,7 @@ impl MessagesWriter {
         self.is_open = true;
     }
 
-    fn delta(&self, kind: &str, field: &str, text: &str, out: &mut Frames) {
+    fn delta(&self, kind: &str, field: &str, text: impl serde::Serialize, out: &mut Frames) {
         out.event(
             "content_block_delta",
             json!({"index": self.reply.content.len() - 1, "delta": {"type": kind, field: text}}),
@@ -111,8 +65,8 @@ impl MessagesWriter {
     }
 
     fn say(&mut self, piece: &str, out: &mut Frames) {
-        let Some(OutputBlock::Text { text }) = self.reply.content.last_mut() else {
-            self.begin(OutputBlock::Text { text: String::new() }, out);
+        let Some(OutputBlock::Text { text, .. }) = self.reply.content.last_mut() else {
+            self.begin(OutputBlock::Text { text: String::new(), citations: Vec::new() }, out);
             return self.say(piece, out);
         };
         text.push_str(piece);
@@ -131,6 +85,32 @@ impl MessagesWriter {
             *input = raw(json);
         }
         self.end_block(out);
+    }
+
+    fn begin_search(&mut self, id: &str, query: String, out: &mut Frames) {
+        let (id, arguments) = (server_id(id), json!({"query": query}));
+        self.begin(OutputBlock::ServerToolUse { id, name: WebSearch::NAME, input: json!({}) }, out);
+        self.delta("input_json_delta", "partial_json", arguments.to_string(), out);
+        if let Some(OutputBlock::ServerToolUse { input, .. }) = self.reply.content.last_mut() {
+            *input = arguments;
+        }
+        self.end_block(out);
+    }
+
+    fn end_search(&mut self, Search { id, outcome, .. }: Search, out: &mut Frames) {
+        self.begin(OutputBlock::WebSearchToolResult { tool_use_id: server_id(&id), content: outcome.into() }, out);
+        self.end_block(out);
+    }
+
+    /// A citation is about a whole block here, so each source needs only one.
+    fn cite(&mut self, mut cited: Vec<Citation>, out: &mut Frames) {
+        let mut seen = std::collections::HashSet::new();
+        cited.retain(|citation| seen.insert(citation.source.url.clone()));
+        let cited: Vec<_> = cited.into_iter().map(|citation| WebCitation::from(citation.source)).collect();
+        cited.iter().for_each(|citation| self.delta("citations_delta", "citation", citation, out));
+        if let Some(OutputBlock::Text { citations, .. }) = self.reply.content.last_mut() {
+            citations.extend(cited);
+        }
     }
 
     fn finish(&mut self, reason: Finish, usage: Usage, out: &mut Frames) {
@@ -152,6 +132,10 @@ impl MessagesWriter {
     }
 }
 
+fn server_id(call_id: &str) -> String {
+    call_id.replace("call_", "srvtoolu_")
+}
+
 impl Writer for MessagesWriter {
     type Reply = MessagesReply;
 
@@ -170,6 +154,9 @@ impl Writer for MessagesWriter {
             Event::Reasoning(text) => self.think(&text, out),
             Event::Text { text, .. } => self.say(&text, out),
             Event::ToolCall(call) => self.call(call, out),
+            Event::Searching { id, query } => self.begin_search(&id, query, out),
+            Event::Searched(search) => self.end_search(search, out),
+            Event::Cited(citations) => self.cite(citations, out),
             Event::Finished { reason, usage } => self.finish(reason, usage, out),
             Event::Failed(error) => out.event("error", ErrorBody::from(&error)),
         }
@@ -181,17 +168,5 @@ impl Writer for MessagesWriter {
 
     fn into_reply(self) -> MessagesReply {
         self.reply
-    }
-}
-
-impl From<Usage> for MessagesUsage {
-    fn from(usage: Usage) -> Self {
-        Self {
-            input_tokens: usage.prompt_tokens - usage.cached_tokens,
-            cache_read_input_tokens: usage.cached_tokens,
-            cache_creation_input_tokens: 0,
-            output_tokens: usage.completion_tokens,
-            output_tokens_details: ThinkingDetails { thinking_tokens: usage.reasoning_tokens },
-        }
     }
 }

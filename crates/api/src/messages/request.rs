@@ -1,12 +1,13 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
-use tallow_chat::{Effort, Message, OutputFormat, Request, Result, Syntax, Tool, ToolChoice, Turn};
+use tallow_chat::{Effort, Message, OutputFormat, Request, Result, Syntax, Tool, ToolChoice, Turn, WebSearch};
 
-use super::content::{Block, History, InputMessage};
+use super::block::Block;
+use super::content::{History, InputMessage};
 use super::reply::MessagesWriter;
 use crate::Format;
-use crate::common::{positive, refuse_needed_search};
+use crate::common::positive;
 use crate::shapes::{Object, TextOrList};
 
 #[derive(Deserialize, JsonSchema)]
@@ -21,7 +22,7 @@ pub struct MessagesRequest {
     output_config: Option<Object<OutputConfig>>,
 }
 
-/// A tool with a `type` other than `custom` is one of Anthropic's own, and is skipped.
+/// A tool with a `type` other than `custom` is one of Anthropic's own. All but web search are skipped.
 #[derive(Deserialize, JsonSchema)]
 struct MessagesTool {
     r#type: Option<String>,
@@ -31,6 +32,10 @@ struct MessagesTool {
     strict: Option<bool>,
     /// The model learns of the tool only where a `tool_reference` names it.
     defer_loading: Option<bool>,
+    /// For web search, as are the domains.
+    max_uses: Option<i64>,
+    allowed_domains: Option<Vec<String>>,
+    blocked_domains: Option<Vec<String>>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -107,7 +112,13 @@ impl Format for MessagesRequest {
             _ => ToolChoice::Auto,
         };
         if let Some(search) = hosted("web_search") {
-            refuse_needed_search(request, forced.is_some() && forced == search.name)?;
+            request.web_search = Some(WebSearch {
+                is_forced: forced.is_some() && forced == search.name,
+                is_offline: false,
+                max_uses: positive("max_uses", search.max_uses)?,
+                allowed_domains: search.allowed_domains.clone().unwrap_or_default(),
+                blocked_domains: search.blocked_domains.clone().unwrap_or_default(),
+            });
         }
 
         let config = self.output_config.map(|Object(config)| config).unwrap_or_default();

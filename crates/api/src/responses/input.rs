@@ -4,12 +4,14 @@ use schemars::JsonSchema;
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer};
 use serde_json::{Map, Value};
-use tallow_chat::{Error, Input, Message, Result, Tool, ToolCall, ToolName, Turn};
+use tallow_chat::{Content, Error, Input, Message, Result, Tool, ToolCall, ToolName, Turn};
 
+use super::search::SearchCall;
 use super::tools::{ResponsesTool, TOOL_SEARCH};
-use super::unseal;
 use crate::openai::Role;
-use crate::shapes::{Part, TextOrList, content_text};
+use crate::parts::{self, Piece, only_text};
+use crate::seal::unseal;
+use crate::shapes::TextOrList;
 
 /// An item without a `type` is a message.
 #[derive(JsonSchema)]
@@ -56,9 +58,10 @@ enum InputItem {
     AdditionalTools {
         tools: Vec<ResponsesTool>,
     },
+    WebSearchCall(SearchCall),
     #[schemars(skip)]
     ItemReference,
-    /// The traces of hosted tools.
+    /// The traces of other hosted tools.
     #[serde(other)]
     #[schemars(skip)]
     Opaque,
@@ -74,9 +77,18 @@ enum InputPart {
     Refusal {
         refusal: String,
     },
+    InputImage {
+        /// A data URL, or one to fetch.
+        image_url: Option<String>,
+    },
+    InputFile {
+        filename: Option<String>,
+        /// A data URL, or base64.
+        file_data: Option<String>,
+    },
     #[serde(other)]
     #[schemars(skip)]
-    Media,
+    Unknown,
 }
 
 impl<'de> Deserialize<'de> for Item {
@@ -99,11 +111,13 @@ impl Item {
     }
 }
 
-impl Part for InputPart {
-    fn into_text(self) -> Option<String> {
-        match self {
-            Self::InputText { text } | Self::Refusal { refusal: text } => Some(text),
-            Self::Media => None,
+impl From<InputPart> for Piece {
+    fn from(part: InputPart) -> Self {
+        match part {
+            InputPart::InputText { text } | InputPart::Refusal { refusal: text } => Self::Text(text),
+            InputPart::InputImage { image_url } => image_url.map_or(Self::NOT_INLINE, Self::image),
+            InputPart::InputFile { filename, file_data } => Self::file(filename, file_data),
+            InputPart::Unknown => Self::UNKNOWN,
         }
     }
 }
@@ -111,7 +125,8 @@ impl Part for InputPart {
 pub fn conversation(items: Vec<Item>, has_search: bool) -> Result<Vec<Message>> {
     let mut messages = Vec::new();
     for (index, Item(item)) in items.into_iter().enumerate() {
-        let text = |content, field| content_text(content, format_args!("input[{index}].{field}"));
+        let read = |content, field| parts::content(content, format_args!("input[{index}].{field}"));
+        let text = |content, field| only_text(read(content, field)?);
         let flatten = |tools: Vec<ResponsesTool>, has_search| -> Vec<Tool> {
             tools.into_iter().flat_map(|tool| tool.flatten(has_search)).collect()
         };
@@ -122,10 +137,10 @@ pub fn conversation(items: Vec<Item>, has_search: bool) -> Result<Vec<Message>> 
             })
         };
         let message = match item {
-            InputItem::Message { role, content } => match (role, text(content, "content")?) {
-                (Role::System | Role::Developer, text) => Message::System(text),
-                (Role::User | Role::Tool, text) => Message::User(text),
-                (Role::Assistant, text) => Message::Assistant(Turn { text, ..Turn::default() }),
+            InputItem::Message { role, content } => match role {
+                Role::System | Role::Developer => Message::System(text(content, "content")?),
+                Role::User | Role::Tool => Message::User(read(content, "content")?),
+                Role::Assistant => Message::Assistant(Turn { text: text(content, "content")?, ..Turn::default() }),
             },
             InputItem::Reasoning { content, summary, encrypted_content } => {
                 let sealed = encrypted_content.as_deref().and_then(unseal).unwrap_or_default();
@@ -142,10 +157,10 @@ pub fn conversation(items: Vec<Item>, has_search: bool) -> Result<Vec<Message>> 
             InputItem::ToolSearchCall { call_id, arguments } => {
                 call(call_id.unwrap_or_default(), None, TOOL_SEARCH.into(), Input::Json(arguments.to_string()))
             }
-            InputItem::FunctionCallOutput { call_id, output } => Message::tool_result(call_id, text(output, "output")?),
+            InputItem::FunctionCallOutput { call_id, output } => Message::tool_result(call_id, read(output, "output")?),
             InputItem::ToolSearchOutput { call_id, tools } => Message::ToolResult {
                 call_id: call_id.unwrap_or_default(),
-                text: String::new(),
+                content: Content::default(),
                 found_tools: flatten(tools, false),
             },
             InputItem::AdditionalTools { tools } => Message::Tools(flatten(tools, has_search)),
@@ -153,6 +168,11 @@ pub fn conversation(items: Vec<Item>, has_search: bool) -> Result<Vec<Message>> 
                 return Err(Error::invalid(format!(
                     "input[{index}] is an item_reference: send the item, or previous_response_id"
                 )));
+            }
+            InputItem::WebSearchCall(call) => {
+                let search = call.into_search(format!("input[{index}]"));
+                messages.extend(search.into_iter().flat_map(|search| search.after(Turn::default())));
+                continue;
             }
             InputItem::Opaque => continue,
         };

@@ -6,8 +6,9 @@ use serde_json::{Map, Value};
 use tallow_chat::Usage;
 
 use super::request::TextConfig;
+use super::search::SearchCall;
 use super::tools::ResponsesTool;
-use crate::openai::Logprob;
+use crate::openai::{Logprob, UrlCitation};
 use crate::unix_time;
 
 #[derive(Serialize, JsonSchema)]
@@ -96,6 +97,7 @@ pub enum Content {
         execution: &'static str,
         arguments: Value,
     },
+    WebSearchCall(SearchCall),
 }
 
 #[derive(Clone, Serialize, JsonSchema)]
@@ -118,8 +120,15 @@ pub struct OutputPart {
 /// On `output_text` alone.
 #[derive(Default, Serialize, JsonSchema)]
 pub struct Notes {
-    annotations: Vec<Value>,
+    pub annotations: Vec<Annotation>,
     pub logprobs: Vec<Logprob>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Annotation {
+    pub r#type: &'static str,
+    #[serde(flatten)]
+    pub citation: UrlCitation,
 }
 
 #[derive(Serialize, JsonSchema)]

@@ -1,14 +1,14 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
-use tallow_chat::{Effort, Memory, Message, OutputFormat, Request, Result, ToolChoice, new_id};
+use tallow_chat::{Effort, Memory, Message, OutputFormat, Request, Result, ToolChoice, WebSearch, new_id};
 
 use super::input::{Item, conversation};
 use super::object::{Echo, Response};
 use super::reply::{Extras, ResponsesWriter};
 use super::tools::ResponsesTool;
 use crate::Format;
-use crate::common::refuse_needed_search;
+use crate::common::positive;
 use crate::openai::{Choice, SchemaFormat};
 use crate::shapes::{Object, TextOrList};
 
@@ -23,6 +23,8 @@ pub struct ResponsesRequest {
     include: Option<Vec<String>>,
     tools: Option<Vec<ResponsesTool>>,
     tool_choice: Option<Choice>,
+    /// The most web searches.
+    max_tool_calls: Option<i64>,
     reasoning: Option<Object<ReasoningConfig>>,
     text: Option<Object<TextConfig>>,
     metadata: Option<Map<String, Value>>,
@@ -77,11 +79,11 @@ impl Format for ResponsesRequest {
             instructions.map(Message::System).into_iter().chain(conversation(items, has_search)?).collect();
         request.tools = tools.iter().flat_map(|tool| tool.clone().flatten(has_search)).collect();
         self.tool_choice.iter().for_each(|choice| choice.apply(request));
-        let forces_search = self.tool_choice.as_ref().is_some_and(Choice::forces_search);
-        if forces_search || tools.iter().any(|tool| matches!(tool, ResponsesTool::WebSearch)) {
-            refuse_needed_search(request, forces_search)?;
-        }
-        tools.retain(|tool| !matches!(tool, ResponsesTool::WebSearch | ResponsesTool::Hosted));
+        let is_forced = self.tool_choice.as_ref().is_some_and(Choice::forces_search);
+        let search = tools.iter().find_map(ResponsesTool::web_search).or(is_forced.then(WebSearch::default));
+        let max_uses = positive("max_tool_calls", self.max_tool_calls)?;
+        request.web_search = search.map(|search| WebSearch { is_forced, max_uses, ..search });
+        tools.retain(|tool| !matches!(tool, ResponsesTool::WebSearch { .. } | ResponsesTool::Hosted));
 
         let format = self.text.and_then(|Object(text)| text.format).map_or(TextFormat::Text, |Object(format)| format);
         request.format = match &format {

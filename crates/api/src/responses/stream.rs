@@ -1,7 +1,7 @@
 //! The numbered events of a stream, and the places in the response that they speak of.
 
 use serde::Serialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::object::{OutputItem, OutputPart, Response};
 use crate::Frames;
@@ -68,6 +68,13 @@ impl Stream {
         let (_, text, fields) = at.describe();
         let logprobs = at.part.notes.as_ref().map(|_| logprobs);
         self.send(&format!("{text}.delta"), Fields { delta: Some(delta), logprobs, ..fields }, out);
+    }
+
+    pub fn annotate_part(&mut self, at: PartAt, out: &mut Frames) {
+        for (index, annotation) in at.part.notes.iter().flat_map(|notes| &notes.annotations).enumerate() {
+            let other = json!({"annotation_index": index, "annotation": annotation});
+            self.send("response.output_text.annotation.added", Fields { other: Some(&other), ..at.describe().2 }, out);
+        }
     }
 
     pub fn end_part(&mut self, at: PartAt, out: &mut Frames) {

@@ -1,7 +1,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
-use tallow_chat::{MAX_NAME_BYTES, Syntax, Tool, ToolName};
+use tallow_chat::{MAX_NAME_BYTES, Syntax, Tool, ToolName, WebSearch};
 
 use crate::openai::{Custom, Function};
 
@@ -25,13 +25,34 @@ pub enum ResponsesTool {
         parameters: Option<Map<String, Value>>,
     },
     #[serde(alias = "web_search_preview", alias = "web_search_2025_08_26", alias = "web_search_preview_2025_03_11")]
-    WebSearch,
+    WebSearch {
+        filters: Option<SearchFilters>,
+        /// If false, the tool is skipped.
+        external_web_access: Option<bool>,
+    },
     #[serde(other)]
     #[schemars(skip)]
     Hosted,
 }
 
+#[derive(Clone, Default, Deserialize, Serialize, JsonSchema)]
+pub struct SearchFilters {
+    allowed_domains: Option<Vec<String>>,
+    blocked_domains: Option<Vec<String>>,
+}
+
 impl ResponsesTool {
+    pub fn web_search(&self) -> Option<WebSearch> {
+        let Self::WebSearch { filters, external_web_access } = self else { return None };
+        let SearchFilters { allowed_domains, blocked_domains } = filters.clone().unwrap_or_default();
+        Some(WebSearch {
+            is_offline: *external_web_access == Some(false),
+            allowed_domains: allowed_domains.unwrap_or_default(),
+            blocked_domains: blocked_domains.unwrap_or_default(),
+            ..WebSearch::default()
+        })
+    }
+
     pub fn is_client_search(&self) -> bool {
         matches!(self, Self::ToolSearch { execution: Some(execution), .. } if execution == "client")
     }
@@ -65,7 +86,7 @@ impl ResponsesTool {
                 let syntax = Syntax::Json { schema: parameters.map(Value::from), strict: false };
                 vec![Tool { name: TOOL_SEARCH.to_owned().into(), description, syntax }]
             }
-            Self::ToolSearch { .. } | Self::WebSearch | Self::Hosted => Vec::new(),
+            Self::ToolSearch { .. } | Self::WebSearch { .. } | Self::Hosted => Vec::new(),
         }
     }
 }

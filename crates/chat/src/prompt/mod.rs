@@ -2,10 +2,15 @@
 
 mod abilities;
 mod effort;
+pub mod images;
 mod transcript;
+
+use std::sync::Arc;
 
 use abilities::Abilities;
 use effort::Levels;
+use images::split_contents;
+pub use images::{ImageFormat, PlacedImage};
 use serde_json::{Map, Value, json};
 use transcript::Transcript;
 
@@ -13,7 +18,7 @@ use crate::answer::Place;
 use crate::control::{ControlTokens, unescape};
 use crate::dialect::Dialect;
 use crate::template::Template;
-use crate::{Effort, Error, Request, Result};
+use crate::{Effort, Error, Image, Request, Result};
 
 /// Template variables that the server sets, beside the special tokens.
 const RESERVED: [&str; 5] = ["seam", "messages", "tools", "add_generation_prompt", "continue_final_message"];
@@ -22,6 +27,7 @@ const UNFINISHED: char = '\u{fdd3}';
 
 pub struct Prompt {
     pub tokens: Vec<u32>,
+    pub images: Vec<PlacedImage>,
     /// Where in its turn the prompt leaves the model.
     pub(crate) start: Place,
 }
@@ -32,6 +38,8 @@ pub struct Renderer {
     special_tokens: Map<String, Value>,
     abilities: Abilities,
     levels: Levels,
+    /// Whether even plain text must come as a list of parts, as in some templates that take images.
+    needs_parts: bool,
     pub dialect: &'static Dialect,
     pub marks_reasoning: bool,
 }
@@ -47,12 +55,18 @@ impl Renderer {
         let special_tokens =
             special_tokens.filter_map(|(name, token)| Some((name.clone(), spelling(token)?))).collect();
         let template = Template::new(source)?;
-        let render = |messages, tools, more: Map<String, Value>| {
+        let render_as = |needs_parts, mut messages: Vec<Value>, tools, more: Map<String, Value>| {
+            split_contents(&mut messages, needs_parts);
             let mut variables = variables(&special_tokens, messages, tools, true);
             variables.extend(more);
             template.render(&variables).map(|text| unescape(&text))
         };
-        let ask = |more| render(vec![json!({"role": "user", "content": "probe"})], Vec::new(), more);
+        let question = || vec![json!({"role": "user", "content": "probe"})];
+        let [as_text, as_parts] = [false, true]
+            .map(|form| render_as(form, question(), Vec::new(), Map::new()).is_ok_and(|text| text.contains("probe")));
+        let needs_parts = as_parts && !as_text;
+        let render = |messages, tools, more| render_as(needs_parts, messages, tools, more);
+        let ask = |more| render(question(), Vec::new(), more);
         let sample = ask(Map::new())?;
         if !sample.contains("probe") {
             return Err(minijinja::Error::new(minijinja::ErrorKind::InvalidOperation, "it leaves out what users say"));
@@ -61,43 +75,44 @@ impl Renderer {
             Abilities::probe(&|messages, tools| render(messages, tools, Map::new()).ok(), dialect);
         let levels = Levels::probe(|level| ask(level).is_ok());
         let marks_reasoning = source.contains(dialect.thinking.close) || sample.contains(dialect.thinking.open);
-        Ok(Self { template, special_tokens, abilities, levels, dialect, marks_reasoning })
+        Ok(Self { template, special_tokens, abilities, levels, needs_parts, dialect, marks_reasoning })
     }
 
     pub fn eos_token(&self) -> Option<&str> {
         self.special_tokens.get("eos_token")?.as_str()
     }
 
-    /// Clients' text comes out escaped.
-    pub fn render(&self, request: &Request, control: &ControlTokens) -> Result<(String, Place)> {
+    /// Clients' text comes out escaped. The images are in the order that the template was given them.
+    pub fn render(&self, request: &Request, control: &ControlTokens) -> Result<(String, Place, Vec<Arc<Image>>)> {
         let reserved = |name: &&String| RESERVED.contains(&name.as_str()) || self.special_tokens.contains_key(*name);
         if let Some(name) = request.template_arguments.keys().find(reserved) {
             return Err(Error::invalid(format!("chat_template_kwargs may not set `{name}`: the server does")));
         }
         let attempt = |abilities: Abilities| {
-            let (messages, tools) = Transcript::write(request, abilities, self.dialect, control);
+            let (mut messages, tools, images) = Transcript::write(request, abilities, self.dialect, control);
+            split_contents(&mut messages, self.needs_parts);
             let mut variables = variables(&self.special_tokens, messages, tools, !request.continues_turn);
             variables.extend(request.effort_in_force().into_iter().flat_map(|effort| self.levels.variables(effort)));
             let arguments = request.template_arguments.iter();
             variables.extend(arguments.map(|(name, value)| (name.clone(), control.escape_json(value))));
-            self.template.render(&variables)
+            self.template.render(&variables).map(|text| (text, images))
         };
         // Templates have rules of their own on the order of roles, but every one takes users and assistants in turn.
         let text = attempt(self.abilities).or_else(|error| attempt(Abilities::NONE).map_err(|_| error));
         let refusal = |error| Error::invalid(format!("the model's chat template can't render these messages: {error}"));
-        let mut text = text.map_err(refusal)?;
+        let (mut text, images) = text.map_err(refusal)?;
 
         if request.continues_turn {
             let end =
                 text.rfind(UNFINISHED).ok_or_else(|| Error::invalid("the chat template can't continue a turn"))?;
             text.truncate(end);
-            return Ok((text, Place::Answer));
+            return Ok((text, Place::Answer, images));
         }
         if self.place_after(&text) == Place::Reasoning && request.effort_in_force() == Some(Effort::None) {
             text += self.dialect.thinking.cut;
         }
         let start = self.place_after(&text);
-        Ok((text, start))
+        Ok((text, start, images))
     }
 
     fn place_after(&self, prompt: &str) -> Place {

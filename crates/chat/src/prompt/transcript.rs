@@ -3,15 +3,16 @@
 //! Each message depends only on those before it, so a conversation that grows keeps its prefix.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use serde_json::{Map, Value, json};
 
 use super::UNFINISHED;
 use super::abilities::{Abilities, CallForm};
-use crate::control::ControlTokens;
+use crate::control::{ControlTokens, SEAM};
 use crate::dialect::{Dialect, PastCall};
 use crate::template::dumps;
-use crate::{MAX_NAME_BYTES, Message, OutputFormat, Request, Tool, ToolChoice, Turn};
+use crate::{Content, Image, MAX_NAME_BYTES, Message, OutputFormat, Part, Request, Tool, ToolChoice, Turn};
 
 pub struct Transcript<'a> {
     abilities: Abilities,
@@ -21,17 +22,19 @@ pub struct Transcript<'a> {
     /// The number and the tool of each call, by the client's id for it.
     calls: HashMap<&'a str, (usize, String)>,
     call_count: usize,
+    images: Vec<Arc<Image>>,
 }
 
 impl<'a> Transcript<'a> {
-    /// Returns the template's `messages` and `tools`.
+    /// Returns the template's `messages` and `tools`, and an image for each [`SEAM`] in the messages.
     pub fn write(
         request: &'a Request,
         abilities: Abilities,
         dialect: &'a Dialect,
         control: &'a ControlTokens,
-    ) -> (Vec<Value>, Vec<Value>) {
-        let mut this = Self { abilities, dialect, control, messages: Vec::new(), calls: HashMap::new(), call_count: 0 };
+    ) -> (Vec<Value>, Vec<Value>, Vec<Arc<Image>>) {
+        let (messages, calls, images) = Default::default();
+        let mut this = Self { abilities, dialect, control, messages, calls, call_count: 0, images };
         let is_preamble = |message: &&Message| matches!(message, Message::System(_) | Message::Tools(_));
         let (preamble, rest) = request.messages.split_at(request.messages.iter().take_while(is_preamble).count());
 
@@ -63,20 +66,42 @@ impl<'a> Transcript<'a> {
             text.push(UNFINISHED);
         }
         let tools = offered.iter().filter(|_| abilities.tools).map(|tool| control.escape_json(&tool.definition()));
-        (this.messages, tools.collect())
+        (this.messages, tools.collect(), this.images)
     }
 
     fn message(&mut self, message: &'a Message) {
         match message {
             Message::System(text) => self.later_system(self.control.escape(text)),
             Message::Tools(tools) => self.later_system(self.offer(tools)),
-            Message::User(text) => self.say("user", self.control.escape(text)),
+            Message::User(content) => {
+                let text = self.content(content);
+                self.say("user", text);
+            }
             Message::Assistant(turn) => self.turn(turn),
-            Message::ToolResult { call_id, text, found_tools } => {
+            Message::ToolResult { call_id, content, found_tools } => {
                 let found = (!found_tools.is_empty()).then(|| self.offer(found_tools));
-                self.result(call_id, paragraphs(self.control.escape(text), &found.unwrap_or_default()));
+                let text = paragraphs(self.content(content), &found.unwrap_or_default());
+                self.result(call_id, text);
             }
         }
+    }
+
+    fn content(&mut self, Content(parts): &Content) -> String {
+        let mut text = String::new();
+        for (index, part) in parts.iter().enumerate() {
+            match part {
+                Part::Text(more) => {
+                    text.extend(matches!(parts[..index], [.., Part::Text(_)]).then_some('\n'));
+                    text += &self.control.escape(more);
+                }
+                Part::Image(image) => {
+                    text.push(SEAM);
+                    self.images.push(Arc::clone(image));
+                }
+                Part::Attachment(_) => debug_assert!(false, "an attachment has not been read"),
+            }
+        }
+        text
     }
 
     fn say(&mut self, role: &str, text: String) {

@@ -24,7 +24,7 @@ impl StepLoop {
         plan: Plan,
         must_wait: bool,
     ) -> Result<(), Error> {
-        let (sampling, batch, turn) = (Vec::from_iter(plan.sampling()), self.batch(plan), pipeline.begin());
+        let (sampling, batch, turn) = (Vec::from_iter(plan.sampling()), self.batch(plan)?, pipeline.begin());
         let logits = self.runner.model.forward(&batch, &mut self.runner.state).map_err(Error::failed)?;
         let late_tokens = self.finish_running()?;
         // A sequence that has just ended leaves a row whose token nobody wants.

@@ -22,7 +22,7 @@ use crate::sequence::{Outputs, Sequence};
 use crate::speculation::Speculator;
 use crate::{DraftTally, Error, Job};
 
-/// How often to look again when every sequence is waiting for its reader or its constraint.
+/// How often to look again when every sequence is waiting for its reader, its constraint or an image.
 const IDLE_POLL: Duration = Duration::from_micros(500);
 
 pub type Submission = (Job, Outputs);
@@ -73,6 +73,7 @@ impl StepLoop {
             inbox.try_iter().for_each(|submission| self.add(submission));
             self.follow_guides();
             self.check_sequences();
+            self.gather_embeddings();
             let is_paced = self.runner.pipeline.is_none() && self.sequences.values().any(Sequence::has_begun_answer);
             self.scheduler.limit_prompt_tokens(if is_paced { self.pace.tokens } else { usize::MAX });
             let plan = self.scheduler.schedule();
@@ -103,7 +104,7 @@ impl StepLoop {
     fn add(&mut self, (job, outputs): Submission) {
         let scope = job.scope;
         let (mut sequence, prompt) = Sequence::new(job, outputs);
-        let Ok(id) = self.scheduler.add(scope, prompt) else {
+        let Ok(id) = self.scheduler.add_marked(scope, prompt, sequence.embeddings.marks()) else {
             return sequence.fail(Error::failed("the prompt doesn't fit the KV cache"));
         };
         if let Some(constraint) = sequence.lend_constraint() {
@@ -141,6 +142,17 @@ impl StepLoop {
         });
     }
 
+    fn gather_embeddings(&mut self) {
+        let mut failures = Vec::new();
+        for (&id, sequence) in self.sequences.iter_mut().filter(|(_, sequence)| !sequence.embeddings.is_empty()) {
+            match sequence.embeddings.gather(self.scheduler.position(id)) {
+                Ok(floor) => self.scheduler.set_floor(id, floor),
+                Err(error) => failures.push((id, error)),
+            }
+        }
+        failures.into_iter().for_each(|(id, error)| self.fail(id, error));
+    }
+
     fn step(&mut self, mut plan: Plan) -> Result<(), Error> {
         let (planned, rows, sampling) = (Instant::now(), plan.tokens(), HashSet::<_>::from_iter(plan.sampling()));
         let members = self.sequences.iter_mut().filter(|(id, _)| sampling.contains(id));
@@ -159,11 +171,17 @@ impl StepLoop {
         }
     }
 
-    fn batch(&self, plan: Plan) -> Batch {
+    fn batch(&self, plan: Plan) -> Result<Batch, Error> {
         let mut batch = Batch::default();
         for chunk in plan.chunks {
             let (logits, progress) = (chunk.logits(), self.scheduler.progress(chunk.sequence));
-            self.sequences.get(&chunk.sequence).inspect(|sequence| sequence.report(progress));
+            if let Some(sequence) = self.sequences.get(&chunk.sequence) {
+                sequence.report(progress);
+                sequence
+                    .embeddings
+                    .fill(chunk.start..chunk.start + chunk.tokens.len(), &mut batch)
+                    .map_err(Error::failed)?;
+            }
             let place = Place {
                 pages: PageTable { skipped: 0, ids: chunk.pages },
                 window_pages: PageTable { skipped: chunk.skipped_window_pages, ids: chunk.window_pages },
@@ -172,7 +190,7 @@ impl StepLoop {
             };
             batch.push(&chunk.tokens, chunk.start, place, logits);
         }
-        batch
+        Ok(batch)
     }
 
     fn settle(&mut self, id: SequenceId, outcome: Result<(u32, bool), Error>) -> Next {

@@ -23,7 +23,7 @@ impl StepLoop {
             rows.entry(chunk.sequence).or_default().extend(next_row.by_ref().take(chunk.logits()));
         }
         let (start, drafted) = (Instant::now(), next_row.start - rows.len());
-        let (plain, batch) = (plan.tokens() - drafted, self.batch(plan));
+        let (plain, batch) = (plan.tokens() - drafted, self.batch(plan)?);
         let logits = self.runner.logits(&batch)?;
         let computed = start.elapsed().as_secs_f32();
         let gained = self.choose_tokens(&logits, &rows);

@@ -3,7 +3,7 @@
 
 use serde::Deserialize;
 use serde_json::json;
-use tallow_kernels::{KvShape, RmsNorm, Rows, Score};
+use tallow_kernels::{KvShape, RmsNorm, RowOps, Rows, Score};
 
 use crate::layers::{
     Block, Body, Decoder, DecoderConfig, ExpertsSpec, Feed, FeedType, Layer, LayerType, Positive,
@@ -142,8 +142,11 @@ impl Config {
 }
 
 impl Body for Inkling {
-    fn forward(&self, x: Rows, step: &mut Step) -> candle_core::Result<Rows> {
-        let mut x = step.ops.norm(&x, &self.embedding_norm)?;
+    fn prepare(&self, x: Rows, ops: &dyn RowOps) -> candle_core::Result<Rows> {
+        ops.norm(&x, &self.embedding_norm)
+    }
+
+    fn forward(&self, mut x: Rows, step: &mut Step) -> candle_core::Result<Rows> {
         for (layer, [after_mixer, after_feed]) in &self.layers {
             x = after_mixer.forward(&layer.mix(&x, None, step)?, Some(&x), step)?;
             x = after_feed.forward(&layer.feed(&x, None, step)?, Some(&x), step)?;

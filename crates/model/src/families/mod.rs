@@ -10,6 +10,7 @@ mod mistral;
 mod qwen;
 mod qwen3_5;
 mod smollm3;
+mod smolvlm;
 
 use serde::Deserialize;
 
@@ -22,6 +23,7 @@ pub type Load = fn(&mut Loader) -> Result<Box<dyn Model>>;
 const FAMILIES: &[(&[&str], Load)] = &[
     (&["deepseek_v4"], deepseek_v4::load),
     (&["granitemoe"], granite_moe::load),
+    (&["idefics3"], smolvlm::load),
     (&["inkling_mm_model", "inkling_text"], inkling::load),
     (&["kimi_k3", "kimi_linear"], kimi::load),
     (&["laguna"], laguna::load),

@@ -11,6 +11,11 @@ use crate::{LayerState, Model, Result, State};
 
 /// A family's layers, and the way that they are joined.
 pub trait Body: Send + Sync + 'static {
+    /// What is done to the embeddings of tokens, and not to those of images.
+    fn prepare(&self, x: Rows, _: &dyn RowOps) -> candle_core::Result<Rows> {
+        Ok(x)
+    }
+
     /// From every row's embedding to the last hidden state of the rows that give logits.
     fn forward(&self, x: Rows, step: &mut Step) -> candle_core::Result<Rows>;
 }
@@ -118,6 +123,7 @@ impl<B: Body> Model for Decoder<B> {
         let x = self
             .sum
             .of(Fused::NONE, |_| self.embedding.lookup(batch.tokens(), self.multipliers.embedding, step.ops))?;
+        let x = batch.overlay(self.body.prepare(x, step.ops)?, step.ops)?;
         let x = self.body.forward(x, &mut step)?;
         if batch.logit_rows().is_empty() {
             return no_rows(self.vocab_size);

@@ -153,6 +153,12 @@ impl<'a> Loader<'a> {
         self.shards.discard_all(|name| starts.iter().any(|start| name.starts_with(start)));
     }
 
+    /// Forgets every tensor but those whose names start in one of these ways. Returns whether there are any.
+    pub fn keep_only(&mut self, starts: &[&str]) -> bool {
+        self.shards.discard_all(|name| !starts.iter().any(|start| name.starts_with(start)));
+        self.shards.unclaimed().len() > 0
+    }
+
     /// Fails if a tensor is left that `is_spare` doesn't excuse: the checkpoint is then not what we took it for.
     pub fn finish(&mut self, is_spare: impl Fn(&str) -> bool) -> Result<()> {
         self.shards.discard_all(is_spare);

@@ -55,6 +55,11 @@ impl Loader<'_> {
         dims("scales").map(|dims| dims.1).or_else(|_| Ok(dims("weight_packed").or_else(|_| dims("weight"))?.0))
     }
 
+    /// The same for the inputs of a layer of floats.
+    pub fn inputs_of(&self, name: &str) -> Result<usize> {
+        Ok(self.shards.dims2(&format!("{name}.weight"))?.1)
+    }
+
     /// A small tensor, in `f32` on the device.
     pub fn tensor(&mut self, name: &str, shape: &[usize]) -> Result<Tensor> {
         let entry = self.claim_small(name, FLOATS, shape)?;

@@ -8,18 +8,21 @@ use self::draft::Draft;
 use crate::key::PageKey;
 use crate::pages::{PagePool, Pools};
 use crate::recent::Recent;
-use crate::{CacheScope, Chunk, Limits, PageId, Readiness, SequenceId};
+use crate::{CacheScope, Chunk, Limits, Mark, PageId, Readiness, SequenceId};
 
 pub struct Sequence {
     pub scope: CacheScope,
     page_tokens: usize,
     tokens: Vec<u32>,
     prompt_tokens: usize,
+    marks: Vec<Mark>,
+    /// It can compute nothing before this position, and may only find it in the cache.
+    pub floor: usize,
     pub draft: Draft,
     /// A key for each page's worth of `tokens`, but for one that ends in a pending token.
     keys: Vec<PageKey>,
     /// Tokens that are in `pages`, or will be once the step just planned has run.
-    computed: usize,
+    pub computed: usize,
     pub pages: Vec<PageId>,
     pub recent: Recent,
     /// Whether the pages for all known tokens are promised to it.
@@ -31,7 +34,7 @@ pub struct Sequence {
 }
 
 impl Sequence {
-    pub fn new(scope: CacheScope, prompt: Vec<u32>, limits: Limits) -> Self {
+    pub fn new(scope: CacheScope, prompt: Vec<u32>, marks: Vec<Mark>, limits: Limits) -> Self {
         let (keys, pages, draft) = Default::default();
         let mut sequence = Self {
             scope,
@@ -39,6 +42,8 @@ impl Sequence {
             recent: Recent::new(limits, prompt.len()),
             prompt_tokens: prompt.len(),
             tokens: prompt,
+            marks,
+            floor: 0,
             draft,
             keys,
             computed: 0,
@@ -87,7 +92,9 @@ impl Sequence {
 
     fn extend_keys(&mut self) {
         for page in self.tokens[self.keys.len() * self.page_tokens..].chunks_exact(self.page_tokens) {
-            self.keys.push(self.keys.last().unwrap_or(&self.scope.root()).followed_by(page));
+            let key = self.keys.last().unwrap_or(&self.scope.root()).followed_by(page);
+            let marks = self.marks.iter().filter(|(position, _)| position / self.page_tokens == self.keys.len());
+            self.keys.push(marks.fold(key, PageKey::holding));
         }
     }
 

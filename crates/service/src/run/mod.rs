@@ -1,8 +1,10 @@
 //! A running request: the engine's outputs become its events, and its bill is settled before the last of them.
 
+mod rounds;
+
 use std::sync::Arc;
 
-use tallow_chat::{Answer, Error, ErrorKind, Event, Finish};
+use tallow_chat::{Answer, Error, ErrorKind, Event, Finish, Result, Usage, WebSearch};
 use tallow_engine::{Generation, Output, Progress};
 use tallow_ledger::{Outcome, Tokens};
 use tokio::runtime::{Handle, RuntimeFlavor};
@@ -11,8 +13,10 @@ use tracing::Instrument;
 
 use crate::bill::Bill;
 use crate::conversations::Keeper;
-use crate::metrics::Meters;
+use crate::metrics::{Meters, Stopwatch};
 use crate::prepare::from_engine;
+use crate::research::Research;
+use crate::shares::Share;
 use crate::{Phase, shutting_down};
 
 /// The most events handed over at once.
@@ -46,14 +50,22 @@ impl Events {
 }
 
 pub struct Run {
+    /// The round under way. Only a search leads to another.
     pub generation: Generation,
     pub answer: Answer,
+    /// The rounds before it, and all searches.
+    pub earlier: Usage,
+    pub bill: Bill,
+    pub research: Option<Research>,
     pub keeper: Option<Keeper>,
     pub meters: Arc<Meters>,
+    pub _images: Option<Share>,
 }
 
+type Sender = mpsc::UnboundedSender<Event>;
+
 impl Run {
-    pub fn spawn(self, bill: Bill, places: Places, phase: watch::Receiver<Phase>) -> Events {
+    pub fn spawn(self, places: Places, phase: watch::Receiver<Phase>) -> Events {
         let ((sender, receiver), places) = (mpsc::unbounded_channel(), Arc::new(places));
         let events = Events {
             prompt_tokens: self.answer.usage.prompt_tokens,
@@ -62,21 +74,22 @@ impl Run {
             _places: Arc::clone(&places),
         };
         let run = async move {
-            self.complete(bill, &sender, phase).await;
+            self.complete(&sender, phase).await;
             drop(places);
         };
         tokio::spawn(run.in_current_span());
         events
     }
 
-    async fn complete(mut self, bill: Bill, sender: &mpsc::UnboundedSender<Event>, mut phase: watch::Receiver<Phase>) {
+    async fn complete(mut self, sender: &Sender, mut phase: watch::Receiver<Phase>) {
         let last = tokio::select! {
-            last = self.relay(sender) => Some(last),
+            last = self.relay(sender) => Some(last.unwrap_or_else(Event::Failed)),
             Ok(_) = phase.wait_for(|&phase| phase == Phase::CutOff) => Some(Event::Failed(shutting_down())),
             () = sender.closed() => None,
         };
         let outcome = match &last {
-            None => Outcome::Abandoned,
+            // One whose balance ran out between rounds pays for those that it had.
+            None | Some(Event::Failed(Error { kind: ErrorKind::Quota, .. })) => Outcome::Abandoned,
             Some(Event::Failed(Error { kind: ErrorKind::Misfit, .. })) => Outcome::Misfit,
             Some(Event::Failed(_)) => Outcome::Failed,
             Some(_) => Outcome::Finished,
@@ -84,7 +97,7 @@ impl Run {
         let tokens = self.tokens();
         drop(self.generation);
 
-        let settled = bill.settle(outcome, tokens).await;
+        let settled = self.bill.settle(outcome, tokens).await;
         self.meters.count(if settled.is_ok() { outcome } else { Outcome::Failed }, tokens);
         if let Some(last) = settled.err().map(Event::Failed).or(last) {
             self.keeper.iter_mut().for_each(|keeper| keeper.record(&last));
@@ -93,24 +106,49 @@ impl Run {
     }
 
     /// Sends every event but the last, and returns that.
-    async fn relay(&mut self, sender: &mpsc::UnboundedSender<Event>) -> Event {
+    async fn relay(&mut self, sender: &Sender) -> Result<Event> {
         let meters = Arc::clone(&self.meters);
         let mut stopwatch = meters.watch();
         self.generation.begun().await;
         stopwatch.leave_queue();
+        let reason = loop {
+            let reason = self.round(sender, &mut stopwatch).await?;
+            if reason != Finish::ToolCalls || self.research.as_ref().is_none_or(|research| research.awaits_client) {
+                break reason;
+            }
+            if !self.begin_round().await? {
+                break Finish::Length;
+            }
+        };
+        let last = Event::Finished { reason, usage: self.earlier + self.answer.usage };
+        self.cite_before(&last, sender);
+        Ok(last)
+    }
+
+    async fn round(&mut self, sender: &Sender, stopwatch: &mut Stopwatch<'_>) -> Result<Finish> {
         while let Some(output) = self.generation.recv().await {
             stopwatch.token();
-            for event in output.map_or_else(|error| vec![Event::Failed(from_engine(error))], |output| self.read(output))
-            {
-                if event.is_last() {
-                    return event;
+            for event in self.read(output.map_err(from_engine)?) {
+                match event {
+                    Event::Finished { reason, .. } => return Ok(reason),
+                    Event::Failed(error) => return Err(error),
+                    Event::ToolCall(call)
+                        if let Some(query) = self.research.as_ref().and(WebSearch::query_of(&call)) =>
+                    {
+                        self.search(call.id, query, sender).await?;
+                    }
+                    event => self.send(event, sender),
                 }
-                self.keeper.iter_mut().for_each(|keeper| keeper.record(&event));
-                // A closed channel is the other arm's to notice.
-                drop(sender.send(event));
             }
         }
-        Event::Failed(Error::internal("the engine has stopped"))
+        Err(Error::internal("the engine has stopped"))
+    }
+
+    fn send(&mut self, event: Event, sender: &Sender) {
+        self.cite_before(&event, sender);
+        self.keeper.iter_mut().for_each(|keeper| keeper.record(&event));
+        // A closed channel is the other arm's to notice.
+        drop(sender.send(event));
     }
 
     fn read(&mut self, output: Output) -> Vec<Event> {
@@ -134,9 +172,9 @@ impl Run {
             _ => Progress { reached: usage.prompt_tokens, cached: usage.cached_tokens },
         };
         Tokens {
-            prompt_tokens: reached as i64,
-            cached_tokens: cached as i64,
-            completion_tokens: usage.completion_tokens as i64,
+            prompt_tokens: (self.earlier.prompt_tokens + reached) as i64,
+            cached_tokens: (self.earlier.cached_tokens + cached) as i64,
+            completion_tokens: (self.earlier.completion_tokens + usage.completion_tokens) as i64,
         }
     }
 }

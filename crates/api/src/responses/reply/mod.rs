@@ -1,13 +1,14 @@
 //! Builds the response from events, and tells the stream of each change.
 
-use serde_json::json;
-use tallow_chat::{Error, Event, Finish, Input, ToolCall, ToolName, Usage, new_id};
+mod calls;
 
-use super::object::{Callee, Content, Notes, OutputItem, OutputPart, Response, Status};
-use super::seal;
+use serde_json::json;
+use tallow_chat::{Citation, Error, Event, Finish, Usage, new_id};
+
+use super::object::{Annotation, Content, Notes, OutputItem, OutputPart, Response, Status};
 use super::stream::{Fields, PartAt, Stream};
-use super::tools::TOOL_SEARCH;
-use crate::openai::Logprob;
+use crate::openai::{Logprob, UrlCitation};
+use crate::seal::seal;
 use crate::{ErrorBody, Frames, Writer, unix_time};
 
 pub struct ResponsesWriter {
@@ -112,45 +113,15 @@ impl ResponsesWriter {
         self.extend(text, logprobs, out);
     }
 
-    fn call(
-        &mut self,
-        ToolCall { id: call_id, name: ToolName { namespace, name }, input }: ToolCall,
-        out: &mut Frames,
-    ) {
-        let is_search = self.extras.has_search && namespace.is_none() && name == TOOL_SEARCH;
-        let callee = Callee { call_id, namespace, name };
-        match input {
-            Input::Json(json) if is_search => {
-                let arguments = serde_json::from_str(&json).unwrap_or_default();
-                self.begin(
-                    "tsc_",
-                    Content::ToolSearchCall { call_id: callee.call_id, execution: "client", arguments },
-                    out,
-                );
-            }
-            Input::Json(json) => {
-                self.begin("fc_", Content::FunctionCall { callee, arguments: String::new() }, out);
-                self.fill_call("response.function_call_arguments", "arguments", json, out);
-            }
-            Input::Text(text) => {
-                self.begin("ctc_", Content::CustomToolCall { callee, input: String::new() }, out);
-                self.fill_call("response.custom_tool_call_input", "input", text, out);
-            }
-        }
-        self.end(Status::Completed, out);
-    }
-
-    fn fill_call(&mut self, stem: &str, field: &str, text: String, out: &mut Frames) {
-        let Some(OutputItem { id, content, .. }) = &mut self.open else { return };
-        if let Content::FunctionCall { callee, arguments: place } | Content::CustomToolCall { callee, input: place } =
-            content
-        {
-            let at = Fields { output_index: Some(self.response.output.len()), item_id: Some(id), ..Fields::default() };
-            self.stream.send(&format!("{stem}.delta"), Fields { delta: Some(&text), ..at }, out);
-            let whole = json!({"name": callee.name, field: text});
-            self.stream.send(&format!("{stem}.done"), Fields { other: Some(&whole), ..at }, out);
-            *place = text;
-        }
+    fn cite(&mut self, citations: &[Citation], out: &mut Frames) {
+        let annotate = |citation: &Citation| Annotation {
+            r#type: "url_citation",
+            citation: UrlCitation::new(citation.clone(), 0),
+        };
+        let change = |part: &mut OutputPart| {
+            part.notes.iter_mut().for_each(|notes| notes.annotations = citations.iter().map(annotate).collect());
+        };
+        self.for_parts(change, |stream, at| stream.annotate_part(at, out));
     }
 
     fn finish(&mut self, reason: &Finish, usage: Usage, out: &mut Frames) {
@@ -195,6 +166,9 @@ impl Writer for ResponsesWriter {
             Event::Reasoning(text) => self.think(&text, out),
             Event::Text { text, scores } => self.say(&text, &Logprob::list(scores), out),
             Event::ToolCall(call) => self.call(call, out),
+            Event::Searching { query, .. } => self.begin_search(query, out),
+            Event::Searched(search) => self.end_search(search, out),
+            Event::Cited(citations) => self.cite(&citations, out),
             Event::Finished { reason, usage } => self.finish(&reason, usage, out),
             Event::Failed(error) => self.fail(&error, out),
         }

@@ -1,0 +1,75 @@
+//! Decodes an image as a viewer would show it.
+
+use std::io::Cursor;
+
+use image::{DynamicImage, ImageDecoder, ImageError, ImageFormat, ImageReader, Rgb, RgbImage};
+
+use crate::file::contains;
+use crate::{Error, Result, damaged, refuse};
+
+const FORMATS: [ImageFormat; 4] = [ImageFormat::Png, ImageFormat::Jpeg, ImageFormat::WebP, ImageFormat::Gif];
+const MAX_SIDE: u32 = 16_384;
+const MAX_MEGAPIXELS: u64 = 64;
+
+fn format_of(bytes: &[u8]) -> Option<ImageFormat> {
+    image::guess_format(bytes).ok().filter(|format| FORMATS.contains(format))
+}
+
+pub fn is_image(bytes: &[u8]) -> bool {
+    format_of(bytes).is_some()
+}
+
+/// Upright, and on white where it is transparent. Of an animation, the first frame.
+pub fn decode_image(bytes: &[u8]) -> Result<RgbImage> {
+    let Some(format) = format_of(bytes) else { return refuse("is not a PNG, JPEG, WebP or GIF image") };
+    if format == ImageFormat::Jpeg && !has_end(bytes) {
+        return Err(damaged("the JPEG is cut short"));
+    }
+    std::panic::catch_unwind(|| decode(bytes, format)).map_err(|_| damaged("its decoder gave up"))?
+}
+
+/// The decoder would fill the missing part of a JPEG with grey. A thumbnail, among the first segments, has its own end.
+fn has_end(jpeg: &[u8]) -> bool {
+    let mut rest = &jpeg[2..];
+    while let [0xff, 0xe0..=0xef, high, low, ..] = *rest {
+        rest = rest.get(2 + usize::from(u16::from_be_bytes([high, low]))..).unwrap_or_default();
+    }
+    contains(rest, &[0xff, 0xd9])
+}
+
+fn decode(bytes: &[u8], format: ImageFormat) -> Result<RgbImage> {
+    let mut decoder = ImageReader::with_format(Cursor::new(bytes), format).into_decoder()?;
+    let (width, height) = decoder.dimensions();
+    if width.max(height) > MAX_SIDE || u64::from(width) * u64::from(height) > MAX_MEGAPIXELS * 1_000_000 {
+        return refuse(format!(
+            "has {width} by {height} pixels, and the limits are {MAX_SIDE} a side and {MAX_MEGAPIXELS} million in all"
+        ));
+    }
+    if width.min(height) == 0 {
+        return Err(damaged("it has no pixels"));
+    }
+    let orientation = decoder.orientation()?;
+    let mut image = DynamicImage::from(on_white(DynamicImage::from_decoder(decoder)?));
+    image.apply_orientation(orientation);
+    Ok(image.into_rgb8())
+}
+
+fn on_white(image: DynamicImage) -> RgbImage {
+    if !image.has_alpha() {
+        return image.into_rgb8();
+    }
+    let image = image.into_rgba8();
+    RgbImage::from_fn(image.width(), image.height(), |x, y| {
+        let [colour @ .., alpha] = image[(x, y)].0.map(u32::from);
+        Rgb(colour.map(|value| ((value * alpha + 255 * (255 - alpha) + 127) / 255) as u8))
+    })
+}
+
+impl From<ImageError> for Error {
+    fn from(error: ImageError) -> Self {
+        match error {
+            ImageError::Unsupported(_) | ImageError::Limits(_) => Self::Refused(format!("can't be decoded: {error}")),
+            _ => damaged(error),
+        }
+    }
+}
