@@ -91,7 +91,8 @@ DEVICE void sort_choices(const THREAD Route& args, int choices) {
     SHARED int* cursors = own_shared<int>();
     for (int expert = threadIdx.x; expert < args.experts; expert += ROUTE_THREADS) cursors[expert] = 0;
     __syncthreads();
-    for (int i = threadIdx.x; i < choices; i += ROUTE_THREADS) atomicAdd_block(&cursors[read_published(args.chosen + i)], 1);
+    for (int i = threadIdx.x; i < choices; i += ROUTE_THREADS)
+        atomicAdd_block(&cursors[read_published(args.chosen + i)], 1);
     __syncthreads();
 
     int places = 0, tiles = 0;
