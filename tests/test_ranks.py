@@ -1,10 +1,16 @@
 """Models that are split across ranks, through the binary."""
 
+import os
 import re
+import shutil
+import subprocess
+import sys
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
-from harness import Exited, Server, checkpoint, user
+from harness import Exited, Server, binary, checkpoint, user
 from test_families import inspect
 
 
@@ -35,6 +41,25 @@ def test_a_rank_that_cannot_load_ends_the_server(tmp_path):
     (model / "model.safetensors").write_bytes(weights)
     with pytest.raises(Exited, match=r"rank 2 failed: tensor model.layers.1.mlp.up_proj.weight: holds a NaN"):
         Server(tmp_path, model, "--tensor-parallel", "3")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs prlimit")
+def test_a_rank_that_fails_in_a_step_ends_the_requests_and_the_server(monkeypatch):
+    # A limit on threads keeps the second rank from starting its step, unless the user is root.
+    ordinary = {"user": "nobody"} if os.geteuid() == 0 else {}
+    with tempfile.TemporaryDirectory() as name:
+        (folder := Path(name)).chmod(0o777)
+        monkeypatch.setenv("TALLOW_BINARY", shutil.copy(binary(), name))
+        options = "--kv-cache 8MiB --tensor-parallel 3 --device reference".split()
+        server = Server(folder, checkpoint("llama-f32", folder / "tiny"), *options, **ordinary)
+        try:
+            body = {"messages": user("Hi"), "ignore_eos": True, "stream": True}
+            with server.http.stream("POST", "/v1/chat/completions", json=body) as reply:
+                subprocess.run(["prlimit", "--pid", str(server.process.pid), "--nproc=1"], check=True, **ordinary)
+                assert b'{"error":' in reply.read()
+            assert server.process.wait(60) == 1 and re.search(r"^error: rank [12] failed", server.log, re.MULTILINE)
+        finally:
+            server.process.kill()
 
 
 def test_host_experts_need_a_gpu(tmp_path):

@@ -141,7 +141,7 @@ fn each_rank_holds_near_its_share() {
     let limits = |folder: &Path| if folder.to_string_lossy().contains("deepseek") { [1.7, 3.1] } else { [1.25, 1.9] };
     let tiny =
         checkpoints().into_iter().flat_map(|folder| [0, 1].map(|at| (folder.clone(), 2 << at, limits(&folder)[at])));
-    for (folder, count, limit) in tiny.chain(shapes.iter().map(|folder| (folder.path().into(), 8, 1.06))) {
+    for (folder, count, limit) in tiny.chain(shapes.iter().map(|folder| (folder.path().into(), 8, 1.03))) {
         let excess = excess(&folder, count);
         assert!((1.0..limit).contains(&excess), "{} on {count}: {excess}", folder.display());
     }

@@ -111,7 +111,9 @@ pub async fn run(options: Options, data_dir: &Path, database: Option<String>) ->
 
     service.drain();
     drop(stop);
-    tracing::info!("shutting down; interrupt again to cut off the requests under way");
+    if failed_rank.is_none() {
+        tracing::info!("shutting down; interrupt again to cut off the requests under way");
+    }
     let has_drained = failed_rank.is_none()
         && tokio::select! {
             outcome = timeout(Duration::from_secs(options.drain_seconds.into()), &mut server) => outcome.is_ok(),

@@ -14,7 +14,7 @@ pub struct Communicator(sys::ncclComm_t);
 
 // SAFETY: any thread may use a communicator, if no other does meanwhile.
 unsafe impl Send for Communicator {}
-// SAFETY: a GPU is used only by whoever has its turn, and that one waits for the threads that it starts.
+// SAFETY: sums are queued only under the lock of the GPU's queue, and its error may be asked for at any time.
 unsafe impl Sync for Communicator {}
 
 fn failure(what: &str, NcclError(status): NcclError) -> Error {
