@@ -113,8 +113,7 @@ impl Attachments {
             *payload = Payload::Image(bytes);
             Ok(size)
         };
-        let (mut sizes, mut total) =
-            (stream::iter(attachments).map(|one| fetch(one)).buffer_unordered(FETCHES_AT_ONCE), 0);
+        let (mut sizes, mut total) = (stream::iter(attachments).map(fetch).buffer_unordered(FETCHES_AT_ONCE), 0);
         while let Some(size) = sizes.next().await.transpose()? {
             total += size;
             if total > MAX_FETCHED_BYTES {

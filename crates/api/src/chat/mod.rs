@@ -1,5 +1,6 @@
 //! OpenAI Chat Completions.
 
+mod object;
 mod reply;
 mod request;
 

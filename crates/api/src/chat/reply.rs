@@ -1,7 +1,6 @@
-use schemars::JsonSchema;
-use serde::Serialize;
-use tallow_chat::{Event, Finish, Input, ToolCall, Turn, Usage, new_id};
+use tallow_chat::{Event, Finish, Turn, Usage, new_id};
 
+use super::object::{ChatAnnotation, ChatCall, ChatChoice, ChatCompletion, Logprobs, Said, Utterance};
 use crate::openai::{Logprob, UrlCitation};
 use crate::{ErrorBody, Frames, Writer, unix_time};
 
@@ -18,95 +17,6 @@ pub struct ChatWriter {
     /// The bytes of the text that came before its last stretch.
     stretch_start: usize,
     end: Option<(Finish, Usage)>,
-}
-
-/// A whole reply, or one chunk of a stream.
-#[derive(Serialize, JsonSchema)]
-pub struct ChatCompletion {
-    id: String,
-    object: &'static str,
-    created: u64,
-    model: String,
-    choices: [ChatChoice; 1],
-    #[serde(skip_serializing_if = "Option::is_none")]
-    usage: Option<ChatUsage>,
-}
-
-#[derive(Serialize, JsonSchema)]
-struct ChatChoice {
-    index: usize,
-    #[serde(flatten)]
-    said: Said,
-    logprobs: Option<Logprobs>,
-    finish_reason: Option<&'static str>,
-}
-
-#[derive(Serialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-enum Said {
-    Message(Utterance),
-    Delta(Utterance),
-}
-
-#[derive(Default, Serialize, JsonSchema)]
-struct Utterance {
-    #[serde(skip_serializing_if = "Option::is_none")]
-    role: Option<&'static str>,
-    content: Option<String>,
-    reasoning_content: Option<String>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    tool_calls: Vec<ChatCall>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    annotations: Vec<ChatAnnotation>,
-}
-
-#[derive(Clone, Serialize, JsonSchema)]
-struct ChatAnnotation {
-    r#type: &'static str,
-    url_citation: UrlCitation,
-}
-
-#[derive(Serialize, JsonSchema)]
-struct ChatCall {
-    /// In a stream alone.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    index: Option<usize>,
-    id: String,
-    r#type: &'static str,
-    #[serde(flatten)]
-    called: Called,
-}
-
-#[derive(Serialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-enum Called {
-    Function { name: String, arguments: String },
-    Custom { name: String, input: String },
-}
-
-#[derive(Serialize, JsonSchema)]
-struct Logprobs {
-    content: Vec<Logprob>,
-    refusal: (),
-}
-
-#[derive(Serialize, JsonSchema)]
-struct ChatUsage {
-    prompt_tokens: usize,
-    completion_tokens: usize,
-    total_tokens: usize,
-    prompt_tokens_details: PromptDetails,
-    completion_tokens_details: CompletionDetails,
-}
-
-#[derive(Serialize, JsonSchema)]
-struct PromptDetails {
-    cached_tokens: usize,
-}
-
-#[derive(Serialize, JsonSchema)]
-struct CompletionDetails {
-    reasoning_tokens: usize,
 }
 
 impl ChatWriter {
@@ -212,27 +122,5 @@ impl Writer for ChatWriter {
             annotations: std::mem::take(&mut self.annotations),
         };
         self.completion(Said::Message(message), logprobs)
-    }
-}
-
-impl ChatCall {
-    fn new(ToolCall { id, name, input }: ToolCall, index: Option<usize>) -> Self {
-        let (r#type, called) = match input {
-            Input::Json(arguments) => ("function", Called::Function { name: name.name, arguments }),
-            Input::Text(input) => ("custom", Called::Custom { name: name.name, input }),
-        };
-        Self { index, id, r#type, called }
-    }
-}
-
-impl From<Usage> for ChatUsage {
-    fn from(Usage { prompt_tokens, cached_tokens, completion_tokens, reasoning_tokens, .. }: Usage) -> Self {
-        Self {
-            prompt_tokens,
-            completion_tokens,
-            total_tokens: prompt_tokens + completion_tokens,
-            prompt_tokens_details: PromptDetails { cached_tokens },
-            completion_tokens_details: CompletionDetails { reasoning_tokens },
-        }
     }
 }
