@@ -24,7 +24,7 @@ pub struct Options {
     /// Hub ids, folders, model cards, catalog ids or CATALOG_ID=SOURCE; the first is the default [default: HuggingFaceTB/SmolLM3-3B at 4 bits]
     #[arg(value_name = "MODEL")]
     models: Vec<String>,
-    /// What computes: auto, cuda, metal, cpu, one instruction set (cpu-avx512, cpu-avx2, cpu-portable) or reference
+    /// What computes: auto, cuda, metal, cpu, one instruction set (cpu-avx512, cpu-avx2, cpu-neon, cpu-portable) or reference
     #[arg(long, default_value = "auto")]
     device: Device,
     #[command(flatten)]

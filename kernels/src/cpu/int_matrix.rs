@@ -129,7 +129,7 @@ fn multiply_strip<S: Simd, const BITS: usize, const E2M1: bool>(
     let (blocks, roomy) = (strip.blocks.len(), S::REGISTERS >= 32);
     let tiles = split_evenly(x.len() / blocks, if roomy { MAX_TILE_ROWS } else { 4 });
     let whole_strip = roomy || x.len() == blocks;
-    let mut prefetch = Prefetch::new(simd, strip, tiles.len() * if whole_strip { 1 } else { PANELS });
+    let mut prefetch = Prefetch::new(strip, tiles.len() * if whole_strip { 1 } else { PANELS });
     for rows in tiles {
         let (x, out) = (&x[rows.start * blocks..rows.end * blocks], &mut out[rows.clone()]);
         if roomy {

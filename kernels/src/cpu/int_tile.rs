@@ -73,13 +73,9 @@ impl Prefetch {
     /// Far enough ahead to hide the latency of memory.
     const LEAD_LINES: usize = 64;
 
-    pub fn new<const BITS: usize>(simd: impl Simd, strip: &Strip<BITS>, passes: usize) -> Self {
+    pub fn new<const BITS: usize>(strip: &Strip<BITS>, passes: usize) -> Self {
         // A single pass fetches just ahead of itself. Several share the fetching of the next strip.
-        let lead = match passes {
-            1 if simd.streams_unaided() => 0,
-            1 => Self::LEAD_LINES,
-            _ => strip.blocks.len() * PANELS * BITS,
-        };
+        let lead = if passes == 1 { Self::LEAD_LINES } else { strip.blocks.len() * PANELS * BITS };
         let next = strip.blocks.as_ptr().cast::<Line>().wrapping_add(lead);
         Self { next, lines_per_block: (PANELS * BITS).div_ceil(passes) }
     }
@@ -104,6 +100,9 @@ pub fn tile<S: Simd, const BITS: usize, const E2M1: bool, const R: usize, const 
             let mut start = 0;
             for (group, &count) in strip.group_blocks.iter().enumerate() {
                 prefetch(strip.scales.as_ptr().wrapping_add(group + 16));
+                if strip.zeros.len() > 1 {
+                    prefetch(strip.zeros.as_ptr().wrapping_add(group + 32));
+                }
                 let (mut sums, mut group_sums) = ([[zero; P]; R], [&0.0; R]);
                 for (weights, index) in strip.blocks[start..start + count].iter().zip(start..) {
                     for _ in 0..lines_per_block {

@@ -53,6 +53,8 @@ enum Token {
     Avx512(simd::Avx512),
     #[cfg(target_arch = "x86_64")]
     Avx2(simd::Avx2),
+    #[cfg(target_arch = "aarch64")]
+    Neon(simd::Neon),
     Portable(simd::Portable),
 }
 
@@ -64,6 +66,8 @@ macro_rules! with_simd {
             $crate::cpu::Token::Avx512($simd) => $body,
             #[cfg(target_arch = "x86_64")]
             $crate::cpu::Token::Avx2($simd) => $body,
+            #[cfg(target_arch = "aarch64")]
+            $crate::cpu::Token::Neon($simd) => $body,
             $crate::cpu::Token::Portable($simd) => $body,
         }
     };
@@ -77,7 +81,9 @@ impl Isa {
     pub fn available() -> impl Iterator<Item = Self> {
         #[cfg(target_arch = "x86_64")]
         let tuned = [simd::Avx512::detect().map(Token::Avx512), simd::Avx2::detect().map(Token::Avx2)];
-        #[cfg(not(target_arch = "x86_64"))]
+        #[cfg(target_arch = "aarch64")]
+        let tuned = [simd::Neon::detect().map(Token::Neon)];
+        #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
         let tuned: [Option<Token>; 0] = [];
         tuned.into_iter().flatten().map(Self).chain([Self::PORTABLE])
     }

@@ -29,6 +29,11 @@ impl Cost {
         self.of(rows + 1) - self.of(rows)
     }
 
+    /// An estimate that keeps its work from being tried would never be corrected, so it fades while unused.
+    pub fn fade(&mut self) {
+        self.row_seconds = (self.row_seconds * 0.995).max(1e-7);
+    }
+
     pub fn observe(&mut self, rows: usize, seconds: f32) {
         let seconds = seconds.max(1e-7);
         let Some((last_rows, last_seconds)) = self.last.replace((rows, seconds)) else {

@@ -57,7 +57,11 @@ impl DraftModel {
                 "a draft model can't have recurrent layers, which can't take a guess back".into(),
             ));
         }
-        let runner = Runner::new(model, backend, Capacity::of_each(SEATS * SEAT_TOKENS / PAGE_TOKENS))?;
+        let mut runner = Runner::new(model, backend, Capacity::of_each(SEATS * SEAT_TOKENS / PAGE_TOKENS))?;
+        // The first pass faults memory in, and would be mistaken for what a pass costs.
+        let mut first = Batch::default();
+        first.push(&[0], 0, Place::fixed([0], 0), 1);
+        runner.logits(&first)?;
         Ok(Self { runner, seats: Default::default(), cost })
     }
 

@@ -128,6 +128,7 @@ impl Speculator {
     pub fn record(&mut self, Outcome { rows: (rows, drafted), gained, redone, seconds: (step, whole) }: Outcome) {
         self.cost.observe(rows + drafted, step);
         let has_modelled = std::mem::take(&mut self.has_modelled);
+        self.model.iter_mut().filter(|_| !has_modelled && rows <= SEATS).for_each(|model| model.cost.fade());
         let taken = whole + self.cost.of(rows + redone) - self.cost.of(rows);
         let unaided = match drafted > 0 || has_modelled {
             // Going by this step's own time cancels its noise.

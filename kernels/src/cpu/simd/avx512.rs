@@ -1,7 +1,6 @@
 //! AVX-512 with VNNI: a vector is one register.
 
 use std::arch::x86_64::*;
-use std::sync::LazyLock;
 
 use bytemuck::cast;
 use half::{bf16, f16};
@@ -71,12 +70,6 @@ impl Simd for Avx512 {
     type Dot = __m512i;
 
     const REGISTERS: usize = 32;
-
-    /// On Zen 4, which is family 0xf + 0xa, prefetching ahead costs an eighth of the bandwidth.
-    fn streams_unaided(self) -> bool {
-        static IS_ZEN_4: LazyLock<bool> = LazyLock::new(|| __cpuid(1).eax & 0x0ff0_0f00 == 0x00a0_0f00);
-        *IS_ZEN_4
-    }
 
     fn name(self) -> &'static str {
         "avx512"

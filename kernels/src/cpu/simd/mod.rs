@@ -7,12 +7,16 @@
 mod avx2;
 #[cfg(target_arch = "x86_64")]
 mod avx512;
+#[cfg(target_arch = "aarch64")]
+mod neon;
 mod portable;
 
 use std::ops::{Add, Div, Mul, Sub};
 
 use bytemuck::{Pod, Zeroable};
 use half::{bf16, f16};
+#[cfg(target_arch = "aarch64")]
+pub use neon::Neon;
 pub use portable::Portable;
 #[cfg(target_arch = "x86_64")]
 pub use {avx2::Avx2, avx512::Avx512};
@@ -56,11 +60,6 @@ pub trait Simd: Copy + Send + Sync + 'static {
     const REGISTERS: usize;
     /// What [`Self::dot`] subtracts from each 8-bit code, where unsigned products would overflow.
     const BYTE_BIAS: f32 = 0.0;
-
-    /// Whether the processor reads one long run of memory fastest when it is not asked for lines ahead.
-    fn streams_unaided(self) -> bool {
-        false
-    }
 
     fn name(self) -> &'static str;
 
@@ -147,21 +146,26 @@ macro_rules! stored {
 }
 stored!(f32 => load, f16 => load_f16, bf16 => load_bf16, E4m3 => load_e4m3);
 
-/// Asks for the cache line at `address`, which need not be valid.
+/// Asks for the cache line at `address`, which need not be valid. It goes to the second-level cache, which can wait
+/// for more lines at once than the first.
 #[inline(always)]
 pub fn prefetch<T>(address: *const T) {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: SSE is part of x86-64, and a prefetch never faults.
     unsafe {
-        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
-        _mm_prefetch::<_MM_HINT_T0>(address.cast());
+        use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
+        _mm_prefetch::<_MM_HINT_T1>(address.cast());
     }
-    #[cfg(not(target_arch = "x86_64"))]
+    #[cfg(target_arch = "aarch64")]
+    // SAFETY: a prefetch never faults, and changes nothing.
+    unsafe {
+        std::arch::asm!("prfm pldl2keep, [{}]", in(reg) address, options(readonly, nostack, preserves_flags));
+    }
     let _ = address;
 }
 
 /// Defines always-inlined functions whose bodies use the intrinsics of the enclosing instruction set.
-#[cfg(target_arch = "x86_64")]
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 macro_rules! intrinsics {
     ($(fn $name:ident ($($parameters:tt)*) -> $output:ty $body:block)*) => {$(
         #[inline(always)]
@@ -190,6 +194,6 @@ macro_rules! operators {
     };
 }
 
-#[cfg(target_arch = "x86_64")]
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 use intrinsics;
 use operators;
