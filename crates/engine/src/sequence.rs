@@ -84,16 +84,16 @@ impl Sequence {
         self.outputs.progress.borrow().cached
     }
 
-    pub fn has_begun_answer(&self) -> bool {
-        self.notes.text.tokens.len() > self.prompt_tokens
+    /// Whether somebody is waiting for its next token, having had one.
+    pub fn is_streaming(&self) -> bool {
+        self.notes.text.tokens.len() > self.prompt_tokens && self.readiness() != Readiness::Stalled
     }
 
-    /// Adds a draft model's next guess, which only for the first can heed the mask.
-    pub fn guess(&mut self, logits: &[f32]) {
+    /// Adds a draft model's next guess, if it has one. Only the first can heed the mask.
+    pub fn guess(&mut self, logits: &[f32]) -> bool {
         let ahead = self.notes.modelled.tokens().len();
-        if let Some(guess) = self.sampler.guess(logits, self.mask.as_ref().filter(|_| ahead == 0), ahead) {
-            self.notes.modelled.push(guess.token, guess.margin);
-        }
+        let guess = self.sampler.guess(logits, self.mask.as_ref().filter(|_| ahead == 0), ahead);
+        guess.map(|guess| self.notes.modelled.push(guess.token, guess.margin)).is_some()
     }
 
     /// Hands out the constraint, if there is one. The sequence is not ready until [`Self::follow`] brings it back.

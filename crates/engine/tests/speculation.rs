@@ -61,8 +61,11 @@ fn earlier_requests_draft_for_every_kind_of_state() {
         assert_eq!(plain.drafts().drafted(), 0);
         for (tokens, cache_tokens) in [(Some(5), 8192), (Some(32), 448), (None, 8192)] {
             let engine = start(Device::cpu(), &name, None, tokens, cache_tokens);
-            let (drafted, accepted) =
-                tally(&engine, || (0..2).for_each(|_| assert!(crowd(&engine, 0..8) == expected, "{name}")));
+            // A crowd may leave no slot to spare, so some also run by themselves.
+            let check = |jobs: std::ops::Range<u32>| {
+                assert!(crowd(&engine, jobs.clone()) == expected[jobs.start as usize..jobs.end as usize], "{name}");
+            };
+            let (drafted, accepted) = tally(&engine, || _ = [0..8, 0..8, 0..1, 3..4, 6..7, 7..8].map(check));
             assert!(tokens.is_none() || (100..drafted).contains(&accepted), "{name}: {accepted} of {drafted}");
         }
     }

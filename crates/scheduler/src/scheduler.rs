@@ -95,7 +95,7 @@ impl Scheduler {
         sharing::plan(members.into_iter(), self.limits.step_tokens, self.prompt_tokens, &mut self.pools)
     }
 
-    /// From now on, a step has at most this many tokens besides its decodes.
+    /// From now on, a step has at most this many tokens besides its decodes, or one for each account.
     pub fn limit_prompt_tokens(&mut self, tokens: usize) {
         self.prompt_tokens = tokens.max(1);
     }
@@ -103,13 +103,19 @@ impl Scheduler {
     /// Adds to the plan just made a guess at the next tokens of a sequence that samples in it, as far as there is
     /// room. What turns out right, as tokens are committed or added, is not computed again.
     pub fn draft(&mut self, plan: &mut Plan, id: SequenceId, tokens: &[u32]) {
-        let room = self.limits.step_tokens - plan.tokens();
+        let room = if self.can_spare_slot() { self.limits.step_tokens - plan.tokens() } else { 0 };
         let last = plan.chunks.iter_mut().find(|chunk| chunk.sequence == id && chunk.samples);
         if let Some((last, sequence)) = last.zip(self.sequences.get_mut(&id)) {
             // A chunk of its own goes last, as its slot may be a snapshot that another chunk reads.
             let own = sequence.draft(&tokens[..tokens.len().min(room)], last, &mut self.pools);
             plan.chunks.extend(own);
         }
+    }
+
+    /// A draft may push out a snapshot only while each sequence that runs could still keep its two.
+    fn can_spare_slot(&self) -> bool {
+        let wanted = |sequence: &Sequence| 3 * usize::from(sequence.admitted) + sequence.draft.slot.iter().len();
+        self.limits.slots == 0 || self.sequences.values().map(wanted).sum::<usize>() < self.limits.slots
     }
 
     /// How many tokens a sequence has gained since it sampled, if its draft had them all. The step's logits for the

@@ -25,7 +25,7 @@ pub fn plan<'a>(
             accounts.push(vec![(id, sequence)]);
         }
     }
-    budget = budget.min(prompt_budget);
+    budget = budget.min(prompt_budget.max(accounts.len()));
     // The least needy go first, so that what they leave goes to the others.
     accounts.sort_by_cached_key(|account| account.iter().map(|(_, sequence)| sequence.gap()).sum::<usize>());
     for (left, account) in (1..=accounts.len()).rev().zip(accounts) {

@@ -491,3 +491,11 @@ fn a_prompt_larger_than_the_pool_is_refused() {
     assert!(scheduler.add(scope, Vec::new()).is_err());
     assert!(scheduler.add(scope, vec![0; ROOMY.pool_tokens()]).is_ok());
 }
+
+#[test]
+fn every_account_moves_however_few_prompt_tokens_a_step_has() {
+    let mut world = World::new(ROOMY);
+    world.scheduler.limit_prompt_tokens(4);
+    (0..20).for_each(|account| _ = world.add(Request::new(account, vec![1; 200], 201)));
+    assert_eq!(steps_to_first_token(&mut world, 99, 3), 3);
+}

@@ -6,6 +6,7 @@
 const KNEES: std::ops::RangeInclusive<f32> = 1.0..=512.0;
 /// The most that one step's time is believed to stray, as a logarithm. More is another program, or a new context.
 const SURPRISE: f32 = 0.3;
+const LEAST_SECONDS: f32 = 1e-7;
 
 pub struct Cost {
     knee: f32,
@@ -15,27 +16,27 @@ pub struct Cost {
 }
 
 impl Cost {
-    /// A first guess, which the first step corrects.
-    pub fn new(knee: f32, row_seconds: f32) -> Self {
-        Self { knee, row_seconds, last: None }
+    /// A first guess, whose scale the first step corrects.
+    pub fn new(is_gpu: bool) -> Self {
+        Self { knee: if is_gpu { 64.0 } else { 7.0 }, row_seconds: 1e-3, last: None }
     }
 
     pub fn of(&self, rows: usize) -> f32 {
         self.row_seconds * self.knee.hypot(rows as f32)
     }
 
-    /// What one more row adds to a step of `rows`.
-    pub fn of_row_after(&self, rows: usize) -> f32 {
-        self.of(rows + 1) - self.of(rows)
+    /// Takes the work to be next to free until it has been timed, so that it is tried.
+    pub fn hopeful(self) -> Self {
+        Self { row_seconds: LEAST_SECONDS, ..self }
     }
 
     /// An estimate that keeps its work from being tried would never be corrected, so it fades while unused.
     pub fn fade(&mut self) {
-        self.row_seconds = (self.row_seconds * 0.995).max(1e-7);
+        self.row_seconds = (self.row_seconds * 0.995).max(LEAST_SECONDS);
     }
 
     pub fn observe(&mut self, rows: usize, seconds: f32) {
-        let seconds = seconds.max(1e-7);
+        let seconds = seconds.max(LEAST_SECONDS);
         let Some((last_rows, last_seconds)) = self.last.replace((rows, seconds)) else {
             return self.row_seconds *= seconds / self.of(rows);
         };
@@ -56,7 +57,7 @@ mod tests {
     #[test]
     fn the_knee_is_found_while_the_machine_slows_down() {
         for knee in [2.0f32, 20.0] {
-            let mut cost = Cost::new(7.0, 1.0);
+            let mut cost = Cost::new(false);
             for (step, rows) in [1, 4, 2, 9, 1, 3].into_iter().cycle().take(600).enumerate() {
                 cost.observe(rows, knee.hypot(rows as f32) * (0.002 + step as f32 * 1e-5));
             }

@@ -9,6 +9,7 @@ use tallow_kernels::{Backend, Batch, Capacity, PAGE_TOKENS, Place};
 use tallow_model::{Footprint, Model};
 use tallow_scheduler::SequenceId;
 
+use super::Notes;
 use super::cost::Cost;
 use crate::Error;
 use crate::runner::Runner;
@@ -36,13 +37,14 @@ struct Seat {
 }
 
 impl Seat {
-    /// What the model is to have read of `text`, and how much of that it has.
-    fn view(&self, id: SequenceId, text: &[u32]) -> (Self, usize) {
-        let is_kept = self.owner == Some(id)
-            && (FIRST_TOKENS + 1..=SEAT_TOKENS).contains(&text.len().saturating_sub(self.skipped));
+    /// What the model is to have read of a text and its own guesses, and how much of that it has.
+    fn view(&self, id: SequenceId, notes: &Notes) -> (Self, usize) {
+        let (text, guesses) = (&notes.text.tokens, notes.modelled.tokens());
+        let fits = (text.len() + guesses.len()).saturating_sub(self.skipped) <= SEAT_TOKENS;
+        let is_kept = self.owner == Some(id) && fits;
         let skipped = if is_kept { self.skipped } else { text.len().saturating_sub(FIRST_TOKENS + LATEST_TOKENS) };
         let (first, rest) = text.split_at(FIRST_TOKENS.min(text.len()));
-        let cached = [first, &rest[skipped..]].concat();
+        let cached: Vec<_> = first.iter().chain(&rest[skipped..]).copied().chain(guesses).collect();
         let shared = self.cached.iter().zip(&cached).take_while(|(old, new)| old == new && self.owner == Some(id));
         // The last token is always computed, for its logits.
         let read = shared.take(cached.len() - 1).count();
@@ -51,7 +53,7 @@ impl Seat {
 }
 
 impl DraftModel {
-    pub fn new(model: Box<dyn Model>, backend: &dyn Backend, cost: Cost) -> Result<Self, Error> {
+    pub fn new(model: Box<dyn Model>, backend: &dyn Backend) -> Result<Self, Error> {
         if Footprint::of(&model.layer_states()).slot_bytes > 0 {
             return Err(Error::Invalid(
                 "a draft model can't have recurrent layers, which can't take a guess back".into(),
@@ -62,32 +64,32 @@ impl DraftModel {
         let mut first = Batch::default();
         first.push(&[0], 0, Place::fixed([0], 0), 1);
         runner.logits(&first)?;
-        Ok(Self { runner, seats: Default::default(), cost })
+        Ok(Self { runner, seats: Default::default(), cost: Cost::new(backend.accelerator().is_some()).hopeful() })
     }
 
-    /// How many rows it has to compute before it can guess what follows `text`.
-    pub fn backlog(&self, id: SequenceId, text: &[u32]) -> usize {
+    /// How many rows it has to compute before it can guess what comes next.
+    pub fn backlog(&self, id: SequenceId, notes: &Notes) -> usize {
         let own = self.seats.iter().find(|seat| seat.owner == Some(id));
-        let (view, read) = own.unwrap_or(&self.seats[0]).view(id, text);
+        let (view, read) = own.unwrap_or(&self.seats[0]).view(id, notes);
         view.cached.len() - read
     }
 
     /// The logits that follow each text. No seat is taken from those that are `present`, of which there are at most
     /// [`SEATS`].
-    pub fn run(&mut self, texts: &[(SequenceId, Vec<u32>)], present: &[SequenceId]) -> Result<Vec<Vec<f32>>, Error> {
+    pub fn run(&mut self, texts: &[(SequenceId, &Notes)], present: &[SequenceId]) -> Result<Vec<Vec<f32>>, Error> {
         let (mut batch, last_token) = (Batch::default(), self.runner.model.vocab_size() as u32 - 1);
-        for (id, text) in texts {
+        for (id, notes) in texts {
             let is_free = |seat: &Seat| seat.owner.is_none_or(|owner| !present.contains(&owner));
             let own = self.seats.iter().position(|seat| seat.owner == Some(*id));
             let at = own.or_else(|| self.seats.iter().position(is_free)).ok_or_else(|| Error::failed("no seat"))?;
-            let (view, read) = self.seats[at].view(*id, text);
+            let (view, read) = self.seats[at].view(*id, notes);
             let tokens: Vec<_> = view.cached[read..].iter().map(|&token| token.min(last_token)).collect();
             let pages = (at * SEAT_TOKENS / PAGE_TOKENS..).take(view.cached.len().div_ceil(PAGE_TOKENS));
             batch.push(&tokens, read, Place::fixed(pages.map(|page| page as u32), 0), 1);
             self.seats[at] = view;
         }
         let start = Instant::now();
-        let logits = self.runner.logits(&batch).inspect_err(|_| self.seats = Default::default())?;
+        let logits = self.runner.logits(&batch)?;
         self.cost.observe(batch.tokens().len(), start.elapsed().as_secs_f32());
         logits.to_vec2().map_err(Error::failed)
     }

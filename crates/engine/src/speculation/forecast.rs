@@ -5,8 +5,16 @@ const PRIOR_WEIGHT: f32 = 8.0;
 /// The most guesses that a rate is in effect taken over, so that it follows the text as that changes.
 const MEMORY: f32 = 40.0;
 
-/// A kind of guess: the least evidence that it has, and how often it is right in most text.
-pub type Grade = (f32, f32);
+/// A kind of guess.
+pub struct Grade {
+    least_evidence: f32,
+    /// How often it is right in most text.
+    prior: f32,
+}
+
+pub const fn grade(least_evidence: f32, prior: f32) -> Grade {
+    Grade { least_evidence, prior }
+}
 
 #[derive(Clone, Copy)]
 struct Rate {
@@ -37,7 +45,7 @@ pub struct Forecast {
 
 impl Forecast {
     pub fn new(grades: &'static [Grade]) -> Self {
-        let rates: Vec<_> = grades.iter().map(|&(_, prior)| Rate::new(prior)).collect();
+        let rates: Vec<_> = grades.iter().map(|grade| Rate::new(grade.prior)).collect();
         Self { grades, overall: rates[grades.len() / 2], rates, start: 0, guesses: Vec::new() }
     }
 
@@ -45,7 +53,7 @@ impl Forecast {
     pub fn restart(&mut self, text: &[u32]) {
         // A source that has been given up on earns another try.
         if self.guesses.is_empty() {
-            self.overall.hits += (self.grades[self.grades.len() / 2].1 - self.overall.hits) / (2.0 * MEMORY);
+            self.overall.hits += (self.grades[self.grades.len() / 2].prior - self.overall.hits) / (2.0 * MEMORY);
         }
         for ((guess, grade), &token) in self.guesses.drain(..).zip(&text[self.start..]) {
             self.rates[grade].observe(f32::from(guess == token));
@@ -58,7 +66,7 @@ impl Forecast {
     }
 
     pub fn push(&mut self, token: u32, evidence: f32) {
-        self.guesses.push((token, self.grades.iter().rposition(|&(least, _)| evidence >= least).unwrap_or(0)));
+        self.guesses.push((token, self.grades.iter().rposition(|grade| evidence >= grade.least_evidence).unwrap_or(0)));
     }
 
     pub fn tokens(&self) -> impl ExactSizeIterator<Item = u32> {

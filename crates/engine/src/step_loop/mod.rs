@@ -74,7 +74,7 @@ impl StepLoop {
             self.follow_guides();
             self.check_sequences();
             self.gather_embeddings();
-            let is_paced = self.runner.pipeline.is_none() && self.sequences.values().any(Sequence::has_begun_answer);
+            let is_paced = self.runner.pipeline.is_none() && self.sequences.values().any(Sequence::is_streaming);
             self.scheduler.limit_prompt_tokens(if is_paced { self.pace.tokens } else { usize::MAX });
             let plan = self.scheduler.schedule();
             if plan.chunks.is_empty() {
@@ -161,12 +161,16 @@ impl StepLoop {
         // While a step is running there is no telling what a draft should follow.
         let can_draft = wants_drafts && self.running.is_none();
         if can_draft {
-            for (id, tokens) in self.speculator.draft(&mut members, rows)? {
+            for (id, tokens) in self.speculator.draft(&mut members, rows) {
                 self.scheduler.draft(&mut plan, id, &tokens);
             }
         }
         match self.runner.pipeline.clone() {
-            Some(pipeline) if !can_draft => self.start_on_device(pipeline, plan, wants_drafts),
+            Some(pipeline) if !can_draft => {
+                self.start_on_device(pipeline, plan, wants_drafts)?;
+                self.speculator.record_plain(planned.elapsed().as_secs_f32(), wants_drafts);
+                Ok(())
+            }
             _ => self.run_on_host(plan, planned),
         }
     }

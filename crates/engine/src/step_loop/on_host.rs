@@ -25,17 +25,18 @@ impl StepLoop {
         let (start, drafted) = (Instant::now(), next_row.start - rows.len());
         let (plain, batch) = (plan.tokens() - drafted, self.batch(plan)?);
         let logits = self.runner.logits(&batch)?;
-        let computed = start.elapsed().as_secs_f32();
+        let computed = start.elapsed();
         let gained = self.choose_tokens(&logits, &rows);
 
         let is_partial = |&(id, gained): &(&SequenceId, &usize)| self.has_slots && gained + 1 < rows[id].len();
         let redone = gained.iter().filter(is_partial).map(|(_, gained)| gained).sum();
         let gained: usize = gained.values().sum();
         self.drafts.add(drafted, gained);
-        self.pace.observe(plain - rows.len(), computed);
-        // Sampling is left out, as each token costs the same with a draft as without.
-        let seconds = (computed, computed + start.duration_since(planned).as_secs_f32());
-        self.speculator.record(Outcome { rows: (plain, drafted), gained, redone, seconds });
+        self.pace.observe(plain - rows.len(), computed.as_secs_f32());
+        // On a CPU, sampling a token takes as long with a draft as without.
+        let end = if self.runner.pipeline.is_some() { planned.elapsed() } else { start - planned + computed };
+        let (step_seconds, extra_seconds) = (computed.as_secs_f32(), (end - computed).as_secs_f32());
+        self.speculator.record(&Outcome { rows: plain, drafted, gained, redone, step_seconds, extra_seconds });
         Ok(())
     }
 

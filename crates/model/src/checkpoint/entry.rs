@@ -41,6 +41,11 @@ impl Entry {
         self.shape.iter().product::<usize>() * self.dtype.bitsize() / 8
     }
 
+    /// Tells it from all others in its checkpoint, even slices of one tensor.
+    pub fn place(&self) -> String {
+        format!("{} {}", self.name, self.offset)
+    }
+
     pub fn error(&self, problem: impl std::fmt::Display) -> Error {
         Error::tensor(&self.name, problem)
     }

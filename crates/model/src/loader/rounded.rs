@@ -21,7 +21,7 @@ const METHOD: &str = "tallow rounding 1, in groups of 32";
 pub struct Rounder {
     /// One checkpoint's files, unless none are kept.
     folder: Option<PathBuf>,
-    matrices: usize,
+    is_writable: bool,
 }
 
 impl Rounder {
@@ -30,26 +30,33 @@ impl Rounder {
         let name =
             format!("{:.16}-w{}", blake3::hash(checkpoint.as_os_str().as_encoded_bytes()).to_hex(), bits.count());
         let share = rank.map(|rank| format!("-rank-{}-of-{}", rank.index, rank.count)).unwrap_or_default();
-        Self { folder: Some(cache.join(name + &share)), matrices: 0 }
+        Self { folder: Some(cache.join(name + &share)), is_writable: true }
     }
 
     pub fn round(&mut self, entry: &Entry, bits: Bits) -> Result<Grouped> {
         let dims = (entry.shape[0], entry.shape[1]);
         let afresh = || Ok(quantize(&entry.floats()?, bits, GROUP_SIZE)?);
         let Some(folder) = &self.folder else { return afresh() };
-        self.matrices += 1;
         let mut original = blake3::Hasher::new_derive_key(METHOD);
         original.update(format!("{} {dims:?} {bits:?}", entry.dtype).as_bytes());
         entry.pieces().try_for_each(|piece| piece.map(|piece| _ = original.update(&piece)))?;
-        let (path, key) = (folder.join(self.matrices.to_string()), original.finalize().into());
+        let (path, key) = (
+            folder.join(format!("{:.32}", blake3::hash(entry.place().as_bytes()).to_hex())),
+            original.finalize().into(),
+        );
         if let Some(kept) = read(&path, &key, bits, dims) {
             return Ok(kept);
         }
         let rounded = afresh()?;
-        if let Err(error) = write(folder, &path, &key, &rounded) {
+        if self.is_writable
+            && let Err(error) = write(folder, &path, &key, &rounded)
+        {
             tracing::warn!(%error, "the quantized weights can't be kept in {}", folder.display());
-            // A disk that this has filled gets its room back.
-            drop(self.folder.take().map(std::fs::remove_dir_all));
+            self.is_writable = false;
+            if error.kind() == std::io::ErrorKind::StorageFull {
+                // The ledger may need the room.
+                drop(std::fs::remove_dir_all(folder));
+            }
         }
         Ok(rounded)
     }

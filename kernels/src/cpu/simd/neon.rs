@@ -37,8 +37,8 @@ impl Floats for F32 {
         fn mul_add(self, factor: Self, addend: Self) -> Self {
             F32(quarters!(x = self.0, factor = factor.0, addend = addend.0 => vfmaq_f32(addend, x, factor)))
         }
-        fn min(self, other: Self) -> Self { apply!(vminq_f32, self, other) }
-        fn max(self, other: Self) -> Self { apply!(vmaxq_f32, self, other) }
+        fn min(self, other: Self) -> Self { apply!(vminnmq_f32, self, other) }
+        fn max(self, other: Self) -> Self { apply!(vmaxnmq_f32, self, other) }
         fn round(self) -> Self { F32(quarters!(x = self.0 => vrndnq_f32(x))) }
         fn exp2_integer(self) -> Self {
             F32(quarters!(x = self.0 => cast(vshlq_n_s32::<23>(vaddq_s32(vcvtnq_s32_f32(x), vdupq_n_s32(127))))))
