@@ -202,6 +202,19 @@ def test_the_database_crashes_under_load(database, pair, front):
     assert set(failures) <= {503} and charges(customer) == set(answered)
 
 
+def test_a_stream_that_ends_while_the_database_is_down_is_charged(database, pair):
+    customer = unlimited(pair[0])
+    body = {"model": "flat", "messages": user("Hi"), "max_tokens": 2000, "ignore_eos": True, "stream": True}
+    with customer.stream("POST", "/v1/chat/completions", json=body) as stream:
+        database.run("stop")
+        try:
+            assert customer.ask().status_code == 503
+        finally:
+            database.run("start")
+        assert stream.read().endswith(b"data: [DONE]\n\n")
+    assert list(money(customer)[1:]) == ["998.00", "0.00"]
+
+
 def test_a_wrong_database_is_named_and_its_password_is_not(database, tmp_path):
     for url, message in [
         ("mysql://ana:hunter2@127.0.0.1/x", "must be a URL such as postgres://"),
@@ -210,4 +223,7 @@ def test_a_wrong_database_is_named_and_its_password_is_not(database, tmp_path):
         error = tallow(tmp_path, "account", "list", "--database", url, status=1)
         assert message in error and "hunter2" not in error
     assert "secret" not in tallow(tmp_path, "serve", "--help")
+    (tmp_path / "unquoted.toml").write_text(f"\ndatabase = {database.url}")
+    error = tallow(tmp_path, "account", "list", "--config", tmp_path / "unquoted.toml", status=1)
+    assert "line 2" in error and "secret" not in error
     assert "pg_dump" in tallow(tmp_path, "backup", tmp_path / "copy", status=1)

@@ -21,8 +21,12 @@ jobs:
       - name: Install Rust
         run: rustup toolchain install 1.95 --profile minimal && rustup override set 1.95
       - name: Compile the kernels with Apple's compiler
+        # The command-line tools alone don't have it.
+        if: runner.environment == 'github-hosted'
         working-directory: kernels/gpu
-        run: xcrun metal -x metal -std=metal3.2 -fno-fast-math -I metal -I . -c all.cpp -o "$RUNNER_TEMP/kernels.air"
+        run: |
+          xcrun metal -x metal -std=metal3.2 -fno-fast-math -I metal -I . -c all.cpp -o "$RUNNER_TEMP/kernels.air"
+          xcrun metallib "$RUNNER_TEMP/kernels.air" -o "$RUNNER_TEMP/kernels.metallib"
       - name: Build
         run: cargo build --locked --release --features metal --bin tallow
       - name: Check the kernels against their references

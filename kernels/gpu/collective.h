@@ -95,7 +95,10 @@ DEVICE bool is_last_to_arrive(GLOBAL int* arrivals, int blocks) {
     __threadfence();
     __syncthreads();
     if (threadIdx.x == 0) {
+        // The barriers pass this thread's own fences on to the rest of its block.
+        __threadfence();
         exchange()->is_last = atomicAdd(arrivals, 1) == blocks - 1;
+        __threadfence();
         if (exchange()->is_last) publish(arrivals, 0);
     }
     __syncthreads();

@@ -54,7 +54,7 @@ impl Ledger {
             "SELECT account, id, manages, requests_per_minute FROM api_keys JOIN accounts ON accounts.name = account
             WHERE hash = $1 AND revoked IS NULL",
         );
-        let row: Option<(_, _, i64, _)> = query.bind(hash(secret)).fetch_optional(&self.pool).await?;
+        let row: Option<(_, _, i64, _)> = self.in_time(query.bind(hash(secret)).fetch_optional(&self.pool)).await?;
         Ok(row.map(|(account, key_id, manages, requests_per_minute)| Holder {
             account,
             key_id,

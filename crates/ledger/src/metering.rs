@@ -1,6 +1,6 @@
 //! Reserve, then settle: a request holds the most that it can cost, and at its end pays what it did.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use crate::accounts::find;
 use crate::store::{Home, Transaction};
@@ -8,6 +8,8 @@ use crate::usage::record;
 use crate::{Entry, Error, Ledger, Money, Outcome, Result, day_of};
 
 const RETRY: Duration = Duration::from_secs(1);
+/// How long a charge waits for PostgreSQL to come back. A stream has been delivered by then, and would else be free.
+const OUTAGE: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Hold {
@@ -29,6 +31,10 @@ pub struct Reservation {
 impl Ledger {
     /// Run it to its end: cancelled part way, it could leave a reservation that nothing releases.
     pub async fn reserve(&self, account: &str, hold: Hold, time: i64) -> Result<Reservation> {
+        self.in_time(self.hold(account, hold, time)).await
+    }
+
+    async fn hold(&self, account: &str, hold: Hold, time: i64) -> Result<Reservation> {
         let (mut transaction, day) = (self.begin(&self.metering, account).await?, day_of(time));
         let balance = find(&mut *transaction, account, day).await?.balance;
         let free = Money((balance.allowance.0 + balance.credit.0 - balance.reserved.0).max(0));
@@ -55,9 +61,12 @@ impl Ledger {
     }
 
     async fn release(&self, account: &str, id: &str) -> Result<()> {
-        let mut transaction = self.begin(&self.metering, account).await?;
-        delete(&mut transaction, account, id).await?;
-        Ok(transaction.commit().await?)
+        let release = async {
+            let mut transaction = self.begin(&self.metering, account).await?;
+            delete(&mut transaction, account, id).await?;
+            Ok::<_, Error>(transaction.commit().await?)
+        };
+        self.in_time(release).await
     }
 
     /// Whether a commit that gave an error has recorded the request all the same. It waits until it can tell.
@@ -69,13 +78,17 @@ impl Ledger {
                 query.bind(account).bind(number).bind(&entry.id).fetch_optional(&mut *transaction).await?.is_some(),
             )
         };
-        while matches!(*self.home, Home::Postgres(_)) && !self.metering.is_closed() {
-            match look().await {
+        while self.may_come_back() {
+            match self.in_time(look()).await {
                 Ok(found) => return found,
                 Err(_) => tokio::time::sleep(RETRY).await,
             }
         }
         false
+    }
+
+    fn may_come_back(&self) -> bool {
+        matches!(*self.home, Home::Postgres(_)) && !self.metering.is_closed()
     }
 }
 
@@ -87,6 +100,28 @@ impl Reservation {
 
     /// Charges `entry.cost` against the day of the reservation, and records the request, all or nothing.
     pub async fn settle(mut self, entry: &Entry) -> Result<()> {
+        let start = Instant::now();
+        loop {
+            match self.try_to_settle(entry).await {
+                Err(Error::Storage(_)) if self.ledger.may_come_back() && start.elapsed() < OUTAGE => {
+                    tokio::time::sleep(RETRY).await
+                }
+                outcome => return outcome.inspect(|()| self.is_settled = true),
+            }
+        }
+    }
+
+    /// After an error, nothing has been charged.
+    async fn try_to_settle(&self, entry: &Entry) -> Result<()> {
+        let (transaction, number) = self.ledger.in_time(self.charge(entry)).await?;
+        match self.ledger.in_time(transaction.commit()).await {
+            Err(_) if self.ledger.has_recorded(&self.account, number, entry).await => Ok(()),
+            outcome => outcome,
+        }
+    }
+
+    /// Returns the open transaction, and the request's number.
+    async fn charge(&self, entry: &Entry) -> Result<(Transaction, i64)> {
         let mut transaction = self.ledger.begin(&self.ledger.metering, &self.account).await?;
         delete(&mut transaction, &self.account, &self.id).await?;
         let allowance = find(&mut *transaction, &self.account, self.day).await?.balance.allowance.min(entry.cost);
@@ -103,13 +138,7 @@ impl Reservation {
         );
         debit.bind(&self.account).bind(entry.cost.0 - allowance.0).execute(&mut *transaction).await?;
         let number = record(&mut transaction, &self.account, self.day, entry).await?;
-        if let Err(error) = transaction.commit().await
-            && !self.ledger.has_recorded(&self.account, number, entry).await
-        {
-            return Err(error.into());
-        }
-        self.is_settled = true;
-        Ok(())
+        Ok((transaction, number))
     }
 }
 

@@ -16,12 +16,20 @@ pub fn apply(command: Command) -> Result<Command> {
     let Some(path) = first_look.and_then(|matches| matches.get_one::<PathBuf>("config").cloned()) else {
         return Ok(command);
     };
-    let read = || -> Result<Table> { Ok(toml::from_str(&std::fs::read_to_string(&path)?)?) };
-    for (key, value) in read().with_context(|| path.display().to_string())? {
+    for (key, value) in read(&path).with_context(|| path.display().to_string())? {
         command = set(command, &key, value, &path.with_file_name(""))
             .with_context(|| format!("{}: `{key}`", path.display()))?;
     }
     Ok(command)
+}
+
+/// An error doesn't quote its line, which may hold the database's password.
+fn read(path: &Path) -> Result<Table> {
+    let text = std::fs::read_to_string(path)?;
+    toml::from_str(&text).or_else(|error: toml::de::Error| {
+        let breaks = text.bytes().take(error.span().unwrap_or_default().start).filter(|&byte| byte == b'\n');
+        bail!("TOML parse error at line {}: {}", breaks.count() + 1, error.message())
+    })
 }
 
 /// A path as a file in `folder` writes it.

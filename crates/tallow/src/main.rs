@@ -78,7 +78,7 @@ fn main() -> ExitCode {
 fn run() -> Result<()> {
     let Arguments { command, data_dir, database, log_format, .. } =
         Arguments::from_arg_matches(&config::apply(Arguments::command())?.get_matches())?;
-    start_log(log_format);
+    start_log(log_format)?;
     let data_dir =
         data_dir.or_else(|| Some(dirs::data_dir()?.join("tallow"))).context("no home folder: pass --data-dir");
     let runtime = tokio::runtime::Runtime::new()?;
@@ -95,8 +95,10 @@ fn run() -> Result<()> {
     outcome
 }
 
-fn start_log(format: LogFormat) {
+fn start_log(format: LogFormat) -> Result<()> {
     let filter = EnvFilter::try_from_env("TALLOW_LOG").unwrap_or_else(|_| "error,tallow=info".into());
+    // These lines can quote passwords.
+    let filter = filter.add_directive("sqlx_postgres::options=off".parse()?);
     // Reporting that a line could not be written, on a full disk say, would panic.
     let log = tracing_subscriber::fmt().with_env_filter(filter).with_target(false).log_internal_errors(false);
     let log = log.with_writer(std::io::stderr);
@@ -104,4 +106,5 @@ fn start_log(format: LogFormat) {
         LogFormat::Text => log.with_ansi(std::io::stderr().is_terminal()).init(),
         LogFormat::Json => log.json().flatten_event(true).with_span_list(false).init(),
     }
+    Ok(())
 }

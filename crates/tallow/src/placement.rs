@@ -35,7 +35,11 @@ impl Options {
         let count = self.tensor_parallel.into();
         let ranks = (count > 1).then(|| device.open_ranks(count, threads)).transpose()?;
         let backend = match &ranks {
-            Some(ranks) => ranks.check_sums().map(|()| Arc::clone(ranks.first()))?,
+            Some(ranks) => {
+                // Freeing a GPU's memory would wait for the sum that is stuck, and the error would never be seen.
+                ranks.check_sums().inspect_err(|_| std::mem::forget(ranks.clone()))?;
+                Arc::clone(ranks.first())
+            }
             None => device.open(threads)?,
         };
         let layers = self.host_experts.filter(|&layers| layers > 0);

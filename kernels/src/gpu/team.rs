@@ -48,7 +48,10 @@ impl Gpu {
         match &self.0.followers {
             Followers { gpus, .. } if gpus.is_empty() => flush(self),
             // A launch can block until the other ranks have made theirs, so each has a thread.
-            Followers { alarm, .. } => alarm.check().and_then(|()| alarm.watch(self.team().collect(), flush)).map(drop),
+            Followers { alarm, .. } => {
+                alarm.check()?;
+                alarm.within(PATIENCE, || alarm.watch(self.team().collect(), flush)).map(drop)
+            }
         }
     }
 

@@ -50,6 +50,13 @@ impl Ledger {
         Ok(transaction)
     }
 
+    /// A host that has frozen or been cut off gives no error, so what a request waits for has a deadline.
+    pub(crate) async fn in_time<T, E: Into<Error>>(&self, work: impl Future<Output = Result<T, E>>) -> Result<T> {
+        let Home::Postgres(_) = *self.home else { return work.await.map_err(Into::into) };
+        let outcome = tokio::time::timeout(2 * PATIENCE, work).await;
+        outcome.map_err(|_| Error::storage("the database doesn't answer"))?.map_err(Into::into)
+    }
+
     /// Ends a lease, or folds SQLite's write-ahead log into its one file if no other process is using that.
     pub async fn close(&self) {
         self.metering.close().await;

@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use sqlx::any::AnyConnectOptions;
+use sqlx::{AnyPool, Connection};
 
 use super::lease::Lease;
-use super::{BOOKS, Home, Step, migrate, new_process_id, pool};
+use super::{BOOKS, Home, PATIENCE, Step, migrate, new_process_id, pool};
 use crate::{Error, Ledger, Result};
 
 pub const DEFAULT_LEASE_SECONDS: u32 = 30;
@@ -30,9 +31,20 @@ impl Ledger {
 
     async fn connect_to(address: AnyConnectOptions, lease_seconds: u32) -> Result<Self> {
         migrate(&address, SETTINGS, &[BOOKS, SHARING]).await?;
-        let (process, connect) = (new_process_id(), |count| pool(count, SETTINGS).connect_lazy_with(address.clone()));
+        let (process, connect) = (new_process_id(), |count| watchful_pool(count, &address));
         // The lease has a connection to itself, so that no load can make this process look dead.
         let home = Home::Postgres(Lease::start(connect(1), process.clone(), lease_seconds));
         Ok(Self { pool: connect(4), metering: connect(8), process, home: Arc::new(home) })
     }
+}
+
+/// sqlx pings a connection that comes back with no deadline, so one that has gone silent would keep its place for ever.
+fn watchful_pool(connections: u32, address: &AnyConnectOptions) -> AnyPool {
+    let pool = pool(connections, SETTINGS).after_release(|connection, _| {
+        Box::pin(async move {
+            let ping = tokio::time::timeout(PATIENCE, connection.ping()).await;
+            ping.map_err(|_| sqlx::Error::PoolTimedOut)?.map(|()| true)
+        })
+    });
+    pool.connect_lazy_with(address.clone())
 }

@@ -10,8 +10,9 @@ use objc2_metal::*;
 
 use super::{Launch, Object, failure};
 
-/// Few enough that the GPU starts while the rest of a step is encoded, and that the screen gets its turns.
-const LAUNCHES_PER_BUFFER: usize = 64;
+/// Few enough that the GPU starts while the rest of a step is encoded, and that the screen gets its turns: macOS
+/// ends a command buffer that keeps it waiting.
+const LAUNCHES_PER_BUFFER: usize = 16;
 
 pub struct Commands {
     queue: Object<dyn MTLCommandQueue>,
@@ -88,6 +89,9 @@ impl Commands {
         // Metal would skip such a launch without a word.
         if threads > pipeline.maxTotalThreadsPerThreadgroup() {
             bail!("this GPU can't run {kernel} with {threads} threads");
+        }
+        if pipeline.threadExecutionWidth() != 32 {
+            bail!("this GPU runs {kernel} in SIMD-groups of {}, and it needs 32", pipeline.threadExecutionWidth());
         }
         self.pipelines.insert(kernel, pipeline);
         Ok(())
