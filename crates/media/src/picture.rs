@@ -1,6 +1,7 @@
 //! Decodes an image as a viewer would show it.
 
 use std::io::Cursor;
+use std::sync::Mutex;
 
 use image::{DynamicImage, ImageDecoder, ImageError, ImageFormat, ImageReader, Rgb, RgbImage};
 
@@ -10,6 +11,10 @@ use crate::{Error, Result, damaged, refuse};
 const FORMATS: [ImageFormat; 4] = [ImageFormat::Png, ImageFormat::Jpeg, ImageFormat::WebP, ImageFormat::Gif];
 const MAX_SIDE: u32 = 16_384;
 const MAX_MEGAPIXELS: u64 = 64;
+/// Images that decode to more than this take turns, as a tiny file can come to hundreds of megabytes.
+const LARGE_BYTES: u64 = 48 << 20;
+
+static LARGE_TURN: Mutex<()> = Mutex::new(());
 
 fn format_of(bytes: &[u8]) -> Option<ImageFormat> {
     image::guess_format(bytes).ok().filter(|format| FORMATS.contains(format))
@@ -48,6 +53,7 @@ fn decode(bytes: &[u8], format: ImageFormat) -> Result<RgbImage> {
     if width.min(height) == 0 {
         return Err(damaged("it has no pixels"));
     }
+    let _turn = (decoder.total_bytes() > LARGE_BYTES).then(|| LARGE_TURN.lock());
     let orientation = decoder.orientation()?;
     let mut image = DynamicImage::from(on_white(DynamicImage::from_decoder(decoder)?));
     image.apply_orientation(orientation);

@@ -37,7 +37,8 @@ impl FileReader {
             return plain_text(bytes, charset);
         }
         let mut command = Command::new(&self.program);
-        command.arg(Self::ARGUMENT).env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
+        let kept = ["PATH", "LD_LIBRARY_PATH"].map(|name| Some((name, std::env::var_os(name)?)));
+        command.arg(Self::ARGUMENT).env_clear().envs(kept.into_iter().flatten());
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).kill_on_drop(true);
         let mut child = command.spawn().map_err(Error::Reader)?;
         let run = async {

@@ -150,7 +150,9 @@ impl Attachments {
             Reading::Text(text) => {
                 let name =
                     file.and_then(|(name, _)| name).map(|name| format!(" name={}", serde_json::Value::from(name)));
-                Part::Text(format!("<file{}>\n{}\n</file>", name.unwrap_or_default(), text.trim_end_matches('\n')))
+                // Otherwise the rest of a file could pass for the user's own words.
+                let text = text.trim_end_matches('\n').replace("</file>", r"<\/file>");
+                Part::Text(format!("<file{}>\n{text}\n</file>", name.unwrap_or_default()))
             }
         })
     }

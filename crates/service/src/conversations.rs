@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use moka::policy::EvictionPolicy;
 use moka::sync::Cache;
-use tallow_chat::{Error, Event, Log, Message, Request, Result};
+use tallow_chat::{Error, Event, Log, Message, Part, Request, Result};
 use tallow_engine::CacheScope;
 
 const MAX_BYTES: u64 = 128 << 20;
@@ -13,8 +13,12 @@ const LIFETIME: Duration = Duration::from_secs(24 * 3600);
 
 type Key = (CacheScope, String);
 
+/// Those with images are far larger, and are kept apart so that they push out no others.
 #[derive(Clone)]
-pub struct Conversations(Cache<Key, Arc<[Message]>>);
+pub struct Conversations {
+    plain: Cache<Key, Arc<[Message]>>,
+    with_images: Cache<Key, Arc<[Message]>>,
+}
 
 /// Follows a request's events, and keeps its conversation if they end well.
 pub struct Keeper {
@@ -28,8 +32,9 @@ impl Default for Conversations {
         let weigh = |_: &Key, messages: &Arc<[Message]>| {
             u32::try_from(messages.iter().map(Message::bytes).sum::<usize>()).unwrap_or(u32::MAX)
         };
-        let cache = Cache::builder().max_capacity(MAX_BYTES).weigher(weigh).time_to_live(LIFETIME);
-        Self(cache.eviction_policy(EvictionPolicy::lru()).build())
+        let cache = || Cache::builder().max_capacity(MAX_BYTES).weigher(weigh).time_to_live(LIFETIME);
+        let [plain, with_images] = [(); 2].map(|()| cache().eviction_policy(EvictionPolicy::lru()).build());
+        Self { plain, with_images }
     }
 }
 
@@ -37,7 +42,8 @@ impl Conversations {
     /// Puts the conversation that a request refers to among its messages.
     pub fn recall(&self, scope: CacheScope, request: &mut Request) -> Result<()> {
         let Some(id) = &request.memory.recall else { return Ok(()) };
-        let earlier = self.0.get(&(scope, id.clone())).ok_or_else(|| {
+        let key = (scope, id.clone());
+        let earlier = self.plain.get(&key).or_else(|| self.with_images.get(&key)).ok_or_else(|| {
             Error::invalid(format!(
                 "previous_response_id `{id}` was not found: it has expired, or was not stored. Send the whole conversation"
             ))
@@ -59,10 +65,11 @@ impl Keeper {
     pub fn record(&mut self, event: &Event) {
         self.log.record(event);
         if let Event::Finished { .. } = event {
-            let Log { messages, turn } = std::mem::take(&mut self.log);
-            self.conversations
-                .0
-                .insert(self.key.clone(), messages.into_iter().chain([Message::Assistant(turn)]).collect());
+            let Log { mut messages, turn } = std::mem::take(&mut self.log);
+            let has_images =
+                messages.iter_mut().flat_map(Message::parts_mut).any(|part| matches!(part, Part::Image(_)));
+            let cache = if has_images { &self.conversations.with_images } else { &self.conversations.plain };
+            cache.insert(self.key.clone(), messages.into_iter().chain([Message::Assistant(turn)]).collect());
         }
     }
 }

@@ -11,6 +11,7 @@ use tallow_web::{Domains, Hit, SearchError, Searcher};
 use crate::{ServedModel, prepare};
 
 const MAX_SEARCHES: usize = 10;
+const MAX_DOMAINS: usize = 100;
 
 pub struct Research {
     searcher: Arc<Searcher>,
@@ -32,6 +33,9 @@ pub struct Research {
 /// Puts the tool among the request's own, or withdraws the offer if it can't be met.
 pub fn offer(request: &mut Request, is_set_up: bool) -> Result<()> {
     let Some(search) = request.web_search.take() else { return Ok(()) };
+    if search.allowed_domains.len().max(search.blocked_domains.len()) > MAX_DOMAINS {
+        return Err(Error::invalid(format!("web search may allow or block at most {MAX_DOMAINS} domains")));
+    }
     let mut others = request.tools.iter().chain(request.messages.iter().flat_map(Message::tools)).peekable();
     // Codex always offers it, so it is skipped among others. Alone or forced, a plain answer would pass for results.
     let is_needed = search.is_forced || others.peek().is_none() && request.tool_choice != ToolChoice::None;

@@ -81,7 +81,7 @@ impl Format for ResponsesRequest {
         self.tool_choice.iter().for_each(|choice| choice.apply(request));
         let is_forced = self.tool_choice.as_ref().is_some_and(Choice::forces_search);
         let search = tools.iter().find_map(ResponsesTool::web_search).or(is_forced.then(WebSearch::default));
-        let max_uses = positive("max_tool_calls", self.max_tool_calls)?;
+        let max_uses = positive("max_tool_calls", self.max_tool_calls.filter(|_| search.is_some()))?;
         request.web_search = search.map(|search| WebSearch { is_forced, max_uses, ..search });
         tools.retain(|tool| !matches!(tool, ResponsesTool::WebSearch { .. } | ResponsesTool::Hosted));
 
