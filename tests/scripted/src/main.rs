@@ -17,7 +17,8 @@ async fn main() -> anyhow::Result<()> {
     tracing_subscriber::fmt().with_env_filter("tallow=info").with_ansi(false).init();
     let (backend, mut models) = (Device::default().open(1)?, Vec::new());
     for path in std::env::args().skip(1) {
-        let card = Card::parse(&std::fs::read_to_string(path)?)?;
+        // A draft would reach a pause or a breakdown before its time.
+        let card = Card { draft_tokens: Some(0), ..Card::parse(&std::fs::read_to_string(path)?)? };
         if let Some(base) = &card.base {
             let base =
                 models.iter().find(|model: &&ServedModel| model.card.answers_to(base)).context("no such base")?;
