@@ -17,8 +17,8 @@ def test_the_kernels_are_checked_and_the_cache_fills_the_device(tmp_path):
     with Server(tmp_path, model, "--device", "cuda-emulated") as server:
         assert server.chat()["usage"]["completion_tokens"] > 0
         assert "on the CUDA emulator" in server.log and " kernels in " in server.log
-        # Of the emulator's 1 GiB, less the staging areas and the scratch.
-        assert "KV cache: 8" in server.log
+        # Nine tenths of the emulator's 1 GiB, less two staging areas of 96 MiB and the scratch.
+        assert "KV cache: 7" in server.log
     with pytest.raises(Exited, match="of memory is free"):
         Server(tmp_path, model, "--device", "cuda-emulated", "--kv-cache", "1GiB")
 
