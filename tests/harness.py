@@ -20,6 +20,7 @@ import openai
 ROOT = Path(__file__).parent.parent
 FIXTURES = ROOT / "tests/fixtures"
 KEY = "sk-test-0123456789"
+STRICTLY = {"max_retries": 0, "_strict_response_validation": True}
 
 
 @functools.cache
@@ -111,10 +112,24 @@ class Exited(Exception):
     """The server ended before it was ready. Holds its output."""
 
 
-class Customer(httpx.Client):
+class Sdks:
+    """Both SDKs' clients, with strict validation, for a `url` and a `key`."""
+
+    key = KEY
+
+    @functools.cached_property
+    def openai(self):
+        return openai.OpenAI(base_url=f"{self.url}/v1", api_key=self.key, **STRICTLY)
+
+    @functools.cached_property
+    def anthropic(self):
+        return anthropic.Anthropic(base_url=self.url, api_key=self.key, **STRICTLY)
+
+
+class Customer(httpx.Client, Sdks):
     def __init__(self, url, name, key):
         super().__init__(base_url=url, headers={"x-api-key": key}, timeout=120, verify=False)
-        self.name, self.key = name, key
+        self.url, self.name, self.key = url, name, key
 
     def ask(self, text="Hi", **fields):
         return self.post(
@@ -125,7 +140,7 @@ class Customer(httpx.Client):
         return self.get("/v1/usage?limit=1000").json()
 
 
-class Server:
+class Server(Sdks):
     READY = r"curl .*\n"
 
     def __init__(self, folder, *arguments, key=KEY, env=None, **options):
@@ -148,9 +163,6 @@ class Server:
             raise
         self.url = re.search(r"Listening on (\S+)\.\s", self.log)[1]
         self.http = httpx.Client(base_url=self.url, headers={"Authorization": f"Bearer {KEY}"}, timeout=120)
-        strictly = {"api_key": KEY, "max_retries": 0, "_strict_response_validation": True}
-        self.openai = openai.OpenAI(base_url=f"{self.url}/v1", **strictly)
-        self.anthropic = anthropic.Anthropic(base_url=self.url, **strictly)
 
     def command(self, arguments):
         port = [] if "--port" in arguments else ["--port", "0"]
