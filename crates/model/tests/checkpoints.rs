@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use candle_core::Tensor;
 use candle_core::safetensors::{load, save};
 use serde_json::{Value, json};
-use tallow_kernels::{Batch, Bits, Capacity, Device, Place};
-use tallow_model::{LoadOptions, State};
+use tallow_kernels::{Batch, Bits, Capacity, Device, Levels, Place};
+use tallow_model::{Form, LoadOptions, State};
 use tempfile::TempDir;
 
 fn fixtures() -> PathBuf {
@@ -80,12 +80,26 @@ impl Copy {
         self
     }
 
-    fn configure(self, pointer: &str, value: Value) -> Self {
-        self.edit_bytes("config.json", |bytes| {
-            let mut config: Value = serde_json::from_slice(bytes).unwrap();
-            *config.pointer_mut(pointer).unwrap() = value;
-            *bytes = config.to_string().into();
+    fn edit_json(self, file: &str, edit: impl FnOnce(&mut Value)) -> Self {
+        self.edit_bytes(file, |bytes| {
+            let mut json = serde_json::from_slice(bytes).unwrap();
+            edit(&mut json);
+            *bytes = json.to_string().into();
         })
+    }
+
+    fn configure(self, pointer: &str, value: Value) -> Self {
+        self.edit_json("config.json", |config| *config.pointer_mut(pointer).unwrap() = value)
+    }
+
+    fn quantized_with(self, settings: Value) -> Self {
+        let settings = settings.as_object().unwrap().clone();
+        self.edit_json("config.json", |config| config["quantization_config"].as_object_mut().unwrap().extend(settings))
+    }
+
+    #[track_caller]
+    fn still_matches(self) {
+        assert!(divergence(self.0.path(), Device::Reference, None) < 2e-5);
     }
 
     fn replace_tensor(self, name: &str, edit: impl FnOnce(Tensor) -> Option<Tensor>) -> Self {
@@ -162,7 +176,7 @@ fn only_transforms_that_are_folded_into_the_weights_are_accepted() {
         let transforms = json!({"config_groups": {"R1": {"type": "hadamard", "apply": [{"location": location}]}}});
         Copy::of("compressed-w4").configure("/quantization_config/transform_config", transforms)
     };
-    assert!(divergence(with_transform("weight_output").0.path(), Device::Reference, None) < 2e-5);
+    with_transform("weight_output").still_matches();
     with_transform("input").fails_with(&["transform", "input"]);
 }
 
@@ -177,4 +191,58 @@ fn unsupported_settings_are_named() {
     Copy::of("awq").configure("/quantization_config/quant_method", json!("bitsandbytes")).fails_with(&["bitsandbytes"]);
     Copy::of("autoround-w4").configure("/quantization_config/data_type", json!("mx_fp")).fails_with(&["`mx_fp`"]);
     Copy::of("granite-moe").configure("/num_experts_per_tok", json!(6)).fails_with(&["num_experts_per_tok"]);
+}
+
+#[test]
+fn weights_that_need_rotated_inputs_are_refused() {
+    Copy::of("gptq-v1").quantized_with(json!({"rotation": "hadamard"})).fails_with(&["`rotation`"]);
+    for key in ["rotation_config", "spinquant_config"] {
+        Copy::of("autoround-w4").quantized_with(json!({key: {"block_size": 32}})).fails_with(&[key]);
+    }
+    Copy::of("gptq-v1").quantized_with(json!({"rotation": null})).still_matches();
+}
+
+#[test]
+fn settings_are_read_as_their_tools_spell_them() {
+    let early = Copy::of("awq").configure("/quantization_config", Value::Null);
+    let settings = json!({"zero_point": true, "q_group_size": 32, "w_bit": 4, "version": "GEMM"});
+    fs::write(early.0.path().join("quant_config.json"), settings.to_string()).unwrap();
+    early.still_matches();
+    Copy::of("gptq-v1").configure("/quantization_config", Value::Null).still_matches();
+    Copy::of("autoround-w4").quantized_with(json!({"packing_format": "auto"})).still_matches();
+    for by_group in [json!("group"), json!("dynamic"), json!(true)] {
+        let reorder = |config: &mut Value| {
+            config["quantization_config"]["config_groups"]["group_0"]["weights"]["actorder"] = by_group
+        };
+        Copy::of("compressed-w4").edit_json("config.json", reorder).fails_with(&["weight_g_idx", "missing"]);
+    }
+    let mlx = json!({"group_size": 64, "bits": 4});
+    Copy::of("llama-f32").edit_json("config.json", |config| config["quantization_config"] = mlx).fails_with(&["MLX"]);
+}
+
+#[test]
+fn a_pattern_that_cannot_be_matched_is_not_guessed_at() {
+    let with = |settings| json!({"model_free": true, "extra_config": {"(?!lm_head).*": settings}});
+    Copy::of("autoround-w4").quantized_with(with(json!({"sym": false}))).fails_with(&["(?!lm_head)"]);
+    Copy::of("autoround-w4").quantized_with(with(json!({"bits": 4}))).still_matches();
+    let huge = json!({"dynamic": {r"(\w{1000}){1000}": {"sym": true}}});
+    Copy::of("gptq-v1").quantized_with(huge).fails_with(&["large patterns"]);
+}
+
+#[test]
+fn an_index_stays_in_its_folder_and_gives_way_to_a_single_file() {
+    let index = "model.safetensors.index.json";
+    let elsewhere = fixtures().canonicalize().unwrap().join("llama-f32/model.safetensors");
+    for file in [json!("../model.safetensors"), json!(elsewhere)] {
+        Copy::of("llama-f16").edit_json(index, |index| index["weight_map"]["a"] = file).fails_with(&[index, "outside"]);
+    }
+    let stale = Copy::of("llama-f32");
+    fs::copy(fixtures().join("llama-f16").join(index), stale.0.path().join(index)).unwrap();
+    stale.still_matches();
+}
+
+#[test]
+fn groups_of_16_are_counted_with_their_padding() {
+    let bytes = |groups| Form::Grouped { levels: Levels::Integers(Bits::Four), groups }.bytes(1, 4096);
+    assert_eq!(bytes(4096 / 16), 2 * bytes(4096 / 32));
 }

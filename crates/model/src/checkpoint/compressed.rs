@@ -22,12 +22,14 @@ pub fn check(config: &Value) -> Result<()> {
     }
     for (name, group) in config["config_groups"].as_object().into_iter().flatten() {
         let format = group["format"].as_str().or(config["format"].as_str()).unwrap_or("dense");
-        let is_plain = group["weights"]["strategy"] != "block" && group["input_activations"].is_null();
+        let weights = &group["weights"];
+        let is_plain =
+            weights["type"] != "float" && weights["strategy"] != "block" && group["input_activations"].is_null();
         match format {
             "pack-quantized" if is_plain => {}
             "pack-quantized" => return refuse(format!("the compressed-tensors scheme of `{name}`")),
             // These may ask for activations in a small float type, which only saves time on other hardware.
-            "float-quantized" | "mxfp4-pack-quantized" => minifloat::check_block(&group["weights"]["block_structure"])?,
+            "float-quantized" | "mxfp4-pack-quantized" => minifloat::check_block(&weights["block_structure"])?,
             _ => return refuse(format!("compressed-tensors format `{format}`")),
         }
     }
@@ -42,7 +44,7 @@ pub fn claim(shards: &mut Shards, layer: &Layer) -> Result<Packed> {
     let (grouping, levels) = (layer.grouping(shards, "weight_g_idx", groups)?, Levels::Integers(bits));
     shards.discard(&layer.tensor("weight_shape"));
     let zero_words = bits.words(outputs);
-    let is_asymmetric = layer.format.setting(&layer.stored_name, |rule| rule.symmetric) == Some(false);
+    let is_asymmetric = layer.format.rules.setting(&layer.stored_name, |rule| rule.symmetric) == Some(false);
     let zero_point = (is_asymmetric || shards.has(&zero_point))
         .then(|| shards.claim(&zero_point, WORDS, &[zero_words, groups]))
         .transpose()?;

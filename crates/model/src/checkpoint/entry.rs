@@ -6,7 +6,7 @@ use std::fs::File;
 use std::io::{Read, Seek, SeekFrom};
 use std::ops::Range;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use bytemuck::Pod;
 use candle_core::{DType, Device, Tensor, WithDType};
@@ -21,7 +21,8 @@ pub const WORDS: &[Dtype] = &[Dtype::I32, Dtype::U32];
 
 pub struct Shard {
     pub path: PathBuf,
-    pub file: File,
+    /// A read takes a seek first.
+    pub file: Mutex<File>,
 }
 
 #[derive(Clone)]
@@ -115,7 +116,8 @@ impl Entry {
     }
 
     fn read_at<T: Pod>(&self, start: usize, bytes: usize) -> Result<Vec<T>> {
-        let (mut values, mut file) = (bytemuck::zeroed_vec::<T>(bytes / size_of::<T>()), &self.shard.file);
+        let mut values = bytemuck::zeroed_vec::<T>(bytes / size_of::<T>());
+        let mut file = self.shard.file.lock().unwrap_or_else(PoisonError::into_inner);
         file.seek(SeekFrom::Start(self.offset + start as u64))
             .and_then(|_| file.read_exact(bytemuck::cast_slice_mut(&mut values)))
             .map_err(|error| Error::file(&self.shard.path, error))?;

@@ -2,22 +2,21 @@
 //!
 //! Whether a layer is quantized, and to how many bits, is read from its tensors, as configs often disagree with them.
 
-use std::collections::BTreeSet;
 use std::path::Path;
 
-use regex::Regex;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::layer::{Layer, Packed};
+use super::rules::Rules;
 use super::{Entry, Shards, compressed, gptq, minifloat, read_json};
 use crate::{Error, Result};
+
+const METHODS: &str = "auto-round, gptq, gptq_v2, awq (gemm), fp8 and compressed-tensors";
 
 #[derive(Default)]
 pub struct Format {
     method: Option<Method>,
-    /// Settings for some layers, and last for all.
-    rules: Vec<Rule>,
-    pub(super) group_sizes: BTreeSet<usize>,
+    pub(super) rules: Rules,
 }
 
 #[derive(Clone, Copy)]
@@ -37,33 +36,20 @@ enum Zeros {
     LessOneIfSymmetric,
 }
 
-pub(super) struct Rule {
-    layers: Layers,
-    pub group_size: Option<usize>,
-    pub symmetric: Option<bool>,
-    /// Whether inputs were put into groups out of order, so that an index must come with them.
-    pub reordered: Option<bool>,
-}
-
-enum Layers {
-    /// Whole components of a name. An MoE config can list thousands, too many to compile as patterns.
-    Named(String),
-    Matching(Regex),
-    All,
-}
-
 impl Format {
     pub fn read(folder: &Path, config: Option<&Value>) -> Result<Self> {
-        // Early GPTQ exports keep their settings only in a file of their own.
-        let own_file = folder.join("quantize_config.json");
-        let config = match config {
-            Some(config) => config.clone(),
-            None if own_file.exists() => read_json(&own_file)?,
-            None => return Ok(Self::default()),
+        // Early GPTQ and AWQ exports keep their settings only in a file of their own, and name no method.
+        let own_files = ["quantize_config.json", "quant_config.json"].map(|name| folder.join(name));
+        let (config, is_early) = match (config, own_files.iter().find(|path| path.exists())) {
+            (Some(config), _) => (config.clone(), config.get("desc_act").is_some()),
+            (None, Some(path)) => (read_json(path)?, true),
+            (None, None) => return Ok(Self::default()),
         };
-        let rules = Rule::all_in(&config);
-        let group_sizes = rules.iter().filter_map(|rule| rule.group_size).collect();
-        Ok(Self { method: Some(Method::of(&config)?), rules, group_sizes })
+        let (method, rules) = (Method::of(&config, is_early)?, Rules::new(&config)?);
+        if let (Method::Gptq(Zeros::LessOneIfSymmetric), Some(pattern)) = (method, &rules.unmatchable) {
+            return Err(Error::unsupported(format!("`sym` for the layers `{pattern}`"), "patterns without lookaround"));
+        }
+        Ok(Self { method: Some(method), rules })
     }
 
     pub fn is_quantized(&self) -> bool {
@@ -89,7 +75,7 @@ impl Format {
                     Zeros::AsStored => false,
                     Zeros::LessOne => true,
                     Zeros::LessOneIfSymmetric => {
-                        self.setting(&layer.stored_name, |rule| rule.symmetric).unwrap_or(true)
+                        self.rules.setting(&layer.stored_name, |rule| rule.symmetric).unwrap_or(true)
                     }
                 };
                 gptq::claim(shards, &layer, zeros_less_one)
@@ -100,18 +86,6 @@ impl Format {
             }
         }
     }
-
-    /// The first value that a rule for the layer gives.
-    pub(super) fn setting<T>(&self, layer: &str, read: impl Fn(&Rule) -> Option<T>) -> Option<T> {
-        let dotted = format!(".{layer}.");
-        self.rules.iter().find_map(|rule| {
-            read(rule).filter(|_| match &rule.layers {
-                Layers::Named(name) => dotted.contains(name),
-                Layers::Matching(pattern) => pattern.is_match(layer),
-                Layers::All => true,
-            })
-        })
-    }
 }
 
 fn packed_tensor<'a>(shards: &'a Shards, layer: &str) -> Option<&'a Entry> {
@@ -119,10 +93,21 @@ fn packed_tensor<'a>(shards: &'a Shards, layer: &str) -> Option<&'a Entry> {
 }
 
 impl Method {
-    fn of(config: &Value) -> Result<Self> {
+    fn of(config: &Value, is_early: bool) -> Result<Self> {
+        // Such weights look like any others, and are right only for inputs that have been rotated too.
+        let is_set = |key: &&str| ![json!(null), json!(false), json!({})].contains(&config[key]);
+        if let Some(key) = ["rotation", "rotation_config", "spinquant_config"].into_iter().find(is_set) {
+            return Err(Error::unsupported(format!("quantization with a `{key}`"), "weights that are not rotated"));
+        }
         let text = |keys: &[&str]| keys.iter().find_map(|key| config[key].as_str()).map(str::to_lowercase);
-        let method = text(&["quant_method"]).unwrap_or("gptq".into());
         let packing = text(&["packing_format", "checkpoint_format", "format", "version", "backend"]);
+        let method = match text(&["quant_method", "method"]) {
+            Some(method) => method,
+            None if is_early => if packing.as_deref() == Some("gemm") { "awq" } else { "gptq" }.into(),
+            None => {
+                return Err(Error::unsupported("a quantization_config with no quant_method, such as MLX's,", METHODS));
+            }
+        };
         let zeros = match (method.as_str(), packing.as_deref()) {
             ("compressed-tensors", _) => return compressed::check(config).map(|()| Self::CompressedTensors),
             ("fp8", _) => return minifloat::check_block(&config["weight_block_size"]).map(|()| Self::Minifloats),
@@ -131,59 +116,18 @@ impl Method {
             ("auto-round", Some("auto_round" | "auto_round:auto_gptq")) if config["model_free"] == true => {
                 Zeros::LessOneIfSymmetric
             }
-            ("auto-round", None | Some("auto_round:auto_gptq" | "auto_round:gptq")) => Zeros::LessOne,
+            ("auto-round", None | Some("auto" | "auto_round:auto_gptq" | "auto_round:gptq")) => Zeros::LessOne,
             ("auto-round", Some("auto_round" | "auto_round:gptqmodel" | "auto_round:auto_awq" | "auto_round:awq")) => {
                 Zeros::AsStored
             }
             _ => {
                 let packing = packing.map(|packing| format!(" with packing `{packing}`")).unwrap_or_default();
-                let supported = "auto-round, gptq, gptq_v2, awq (gemm), fp8 and compressed-tensors";
-                return Err(Error::unsupported(format!("quantization `{method}`{packing}"), supported));
+                return Err(Error::unsupported(format!("quantization `{method}`{packing}"), METHODS));
             }
         };
         match text(&["data_type"]) {
             Some(kind) if !kind.starts_with("int") => Err(Error::unsupported(format!("data_type `{kind}`"), "int")),
             _ => Ok(Self::Gptq(zeros)),
-        }
-    }
-}
-
-impl Rule {
-    fn all_in(config: &Value) -> Vec<Self> {
-        let entries = |key: &str| config[key].as_object().into_iter().flatten();
-        let overrides = entries("extra_config").chain(entries("dynamic")).map(|(key, own)| (key.as_str(), own));
-        let schemes = entries("config_groups").flat_map(|(_, group)| {
-            let targets = group["targets"].as_array().into_iter().flatten();
-            targets.filter_map(|target| Some((target.as_str()?, &group["weights"])))
-        });
-        let own = overrides.chain(schemes).filter_map(|(key, settings)| Some((Layers::parse(key)?, settings)));
-        let mut rules: Vec<_> = own.chain([(Layers::All, config)]).map(Self::new).collect();
-        rules.sort_by_key(|rule| match rule.layers {
-            Layers::Named(_) => 0,
-            Layers::Matching(_) => 1,
-            Layers::All => 2,
-        });
-        rules
-    }
-
-    fn new((layers, settings): (Layers, &Value)) -> Self {
-        let group_size = settings["group_size"].as_u64().filter(|size| (1..1 << 32).contains(size));
-        let symmetric = settings["sym"].as_bool().or(settings["symmetric"].as_bool());
-        let by_activation =
-            settings["desc_act"].as_bool().map(|reordered| reordered && settings["static_groups"] != true);
-        let reordered = by_activation.or(settings["actorder"].as_str().map(|order| order == "group"));
-        Self { layers, group_size: group_size.map(|size| size as usize), symmetric, reordered }
-    }
-}
-
-impl Layers {
-    fn parse(key: &str) -> Option<Self> {
-        match key.trim_start_matches("+:").trim_start_matches("re:") {
-            "Linear" => Some(Self::All),
-            name if name.chars().all(|c| c.is_alphanumeric() || "._".contains(c)) => {
-                Some(Self::Named(format!(".{name}.")))
-            }
-            pattern => Regex::new(pattern).ok().map(Self::Matching),
         }
     }
 }

@@ -42,6 +42,8 @@ impl Form {
         match self {
             Self::Float(dtype) => outputs * inputs * dtype.size_in_bytes(),
             Self::Grouped { levels, groups } => {
+                // The kernels pad each group.
+                let inputs = if groups > 1 { groups * inputs.div_ceil(groups).next_multiple_of(32) } else { inputs };
                 outputs * (4 * levels.bits().words(inputs) + groups * if levels == Levels::E4m3 { 4 } else { 2 })
             }
         }
@@ -89,10 +91,10 @@ impl Layer<'_> {
     /// not be the names in the file.
     fn group_size(&self, groups: usize) -> Result<usize> {
         let fits = |size: &usize| self.inputs.div_ceil(*size) == groups;
-        let size = match self.format.group_sizes.iter().copied().filter(fits).collect::<Vec<_>>()[..] {
+        let size = match self.format.rules.group_sizes.iter().copied().filter(fits).collect::<Vec<_>>()[..] {
             _ if groups == 1 => Some(self.inputs),
             [only] => Some(only),
-            _ => self.format.setting(&self.stored_name, |rule| rule.group_size.filter(fits)),
+            _ => self.format.rules.setting(&self.stored_name, |rule| rule.group_size.filter(fits)),
         };
         let problem = || format!("has {groups} groups for {} inputs, which its group_size doesn't give", self.inputs);
         size.ok_or_else(|| Error::tensor(&self.stored_name, problem()))
@@ -100,13 +102,14 @@ impl Layer<'_> {
 
     /// Whether `inputs` is this layer's number of inputs, padded to whole groups as some exporters do.
     pub fn is_padded_to(&self, inputs: usize) -> bool {
-        self.format.group_sizes.iter().any(|&size| self.inputs.next_multiple_of(size) == inputs)
+        self.format.rules.group_sizes.iter().any(|&size| self.inputs.next_multiple_of(size) == inputs)
     }
 
     /// By the index tensor if there is one or must be, and else in order.
     pub fn grouping(&self, shards: &mut Shards, index: &str, groups: usize) -> Result<Grouping> {
         let index = self.tensor(index);
-        let is_reordered = groups > 1 && self.format.setting(&self.stored_name, |rule| rule.reordered) == Some(true);
+        let is_reordered =
+            groups > 1 && self.format.rules.setting(&self.stored_name, |rule| rule.reordered) == Some(true);
         Ok(match is_reordered || shards.has(&index) {
             true => Grouping::Indexed(shards.claim(&index, WORDS, &[self.inputs])?, groups),
             false => Grouping::Consecutive(self.group_size(groups)?),

@@ -6,6 +6,7 @@ mod format;
 mod gptq;
 mod layer;
 mod minifloat;
+mod rules;
 mod shards;
 mod window;
 

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io::Read;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
 use safetensors::Dtype;
@@ -29,7 +29,7 @@ impl Shards {
         let mut shards = Self { unclaimed: BTreeMap::new(), total_bytes: 0, claimed_bytes: 0 };
         for path in shard_paths(folder)? {
             let (file, header, start) = read_header(&path, headers_only).map_err(|error| Error::file(&path, error))?;
-            let shard = Arc::new(Shard { path, file });
+            let shard = Arc::new(Shard { path, file: file.into() });
             for (name, info) in header.tensors() {
                 let (shape, offset) = (info.shape.clone(), start.saturating_add(info.data_offsets.0 as u64));
                 shards.insert(
@@ -133,11 +133,19 @@ fn shard_paths(folder: &Path) -> Result<BTreeSet<PathBuf>> {
         weight_map: BTreeMap<String, String>,
     }
     let (index, single) = (folder.join("model.safetensors.index.json"), folder.join("model.safetensors"));
-    if index.exists() {
-        return Ok(read_json::<Index>(&index)?.weight_map.values().map(|file| folder.join(file)).collect());
-    }
+    // As in transformers, an index that an earlier export left behind gives way.
     if single.exists() {
         return Ok([single].into());
+    }
+    if index.exists() {
+        let locate = |file: &String| match Path::new(file)
+            .components()
+            .all(|part| matches!(part, Component::Normal(_) | Component::CurDir))
+        {
+            true => Ok(folder.join(file)),
+            false => Err(Error::file(&index, format!("names `{file}`, which is outside its folder"))),
+        };
+        return read_json::<Index>(&index)?.weight_map.values().map(locate).collect();
     }
     // AutoGPTQ names its file after its settings.
     let entries = std::fs::read_dir(folder).map_err(|error| Error::file(folder, error))?;
