@@ -59,6 +59,8 @@ def test_the_cost_is_the_reported_usage_at_three_prices_and_the_cache_is_private
 def test_the_whole_clamped_limit_is_reserved_and_a_refusal_is_free(hosted):
     careful = hosted.customer("careful", "--credit", "2.048")
     assert careful.ask(model="flat", temperature=9).status_code == 400
+    broken = {"type": "json_schema", "json_schema": {"schema": {"type": "string", "pattern": "("}}}
+    assert careful.ask(model="flat", response_format=broken).status_code == 400
     assert careful.ask(model="flat", max_tokens=10**6, ignore_eos=False, logit_bias={"271": 100}).status_code == 200
     assert money(careful) == ("0.00", "2.047", "0.00")
     tallow(hosted.folder, "account", "credit", "careful", "-2")

@@ -4,7 +4,7 @@ import json
 
 import pytest
 from formats import call, say, tool
-from harness import FIXTURES, user
+from harness import FIXTURES, Server, checkpoint, user
 
 TOOLS = [
     {"type": "function", "function": tool("find", q={"type": "string", "default": None, "examples": ["it's", 1.5]})}
@@ -35,16 +35,31 @@ def prompt(tokens, smollm2_tokenizer):
     return lambda messages, **fields: smollm2_tokenizer.decode(tokens(messages, **fields))
 
 
-def test_a_template_renders_as_in_transformers(tokens, smollm2_tokenizer):
+@pytest.mark.parametrize("system", [[], [{"role": "system", "content": " Be kind.\n"}]])
+def test_a_template_renders_as_in_transformers(tokens, smollm2_tokenizer, system):
     arguments = {"q": 'é\n<"', "n": [1e-7, True, None]}
     inline = [{"role": "assistant", "content": "<think>Old</think>Answer"}, *user("More")]
     expected = smollm2_tokenizer.apply_chat_template(
-        history(arguments) + inline,
+        system + history(arguments) + inline,
         tools=TOOLS,
         chat_template=(FIXTURES / "templates/thinker.jinja").read_text(),
         add_generation_prompt=True,
     )
-    assert tokens(history(json.dumps(arguments)) + inline, tools=TOOLS) == expected["input_ids"]
+    assert tokens(system + history(json.dumps(arguments)) + inline, tools=TOOLS) == expected["input_ids"]
+
+
+def test_a_template_and_a_tokenizer_that_both_add_bos_give_one(tmp_path):
+    from tokenizers import Tokenizer, processors
+
+    folder, bos = checkpoint("llama-f32", tmp_path / "model"), ("<|endoftext|>", 269)
+    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    tokenizer.post_processor = processors.TemplateProcessing(f"{bos[0]} $A", special_tokens=[bos])
+    tokenizer.save(str(folder / "tokenizer.json"))
+    (folder / "chat_template.jinja").write_text(bos[0] + "{{ messages[0].content }}")
+    with Server(tmp_path, folder, "--kv-cache", "1MiB") as server:
+        ids = server.http.post("/v1/tokenize", json={"messages": user("Hi")}).json()["tokens"]
+        assert ids == tokenizer.encode("Hi").ids and ids.count(bos[1]) == 1
+        assert server.chat()["usage"]["prompt_tokens"] == len(ids)
 
 
 def test_system_messages_are_merged_at_the_top_and_stay_in_place_below(prompt):

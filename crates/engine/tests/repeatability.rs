@@ -15,6 +15,8 @@ use tallow_model::{LayerState, Model, State};
 
 /// A prompt with this token makes the model panic.
 const POISON: u32 = 270;
+/// So does a step of more rows than this, as if memory had run out.
+const MOST_ROWS: usize = 600;
 
 /// Counts the rows that a model computes.
 struct Watched(Box<dyn Model>, Arc<AtomicUsize>);
@@ -33,7 +35,7 @@ impl Model for Watched {
     }
 
     fn forward(&self, batch: &Batch, state: &mut State) -> candle_core::Result<Rows> {
-        assert!(!batch.tokens().contains(&POISON));
+        assert!(!batch.tokens().contains(&POISON) && batch.tokens().len() <= MOST_ROWS);
         self.1.fetch_add(batch.tokens().len(), Relaxed);
         self.0.forward(batch, state)
     }
@@ -104,6 +106,24 @@ fn windows_and_slots_change_nothing_either() {
         let cold = samples(start(&fixture, 512).0.submit(second_turn()).unwrap());
         assert!(outputs.into_iter().map(|output| output.sample).eq(cold), "{family} in a second turn");
     }
+}
+
+#[test]
+fn a_prompt_repeated_extended_or_cut_short_gives_what_it_does_cold() {
+    for fixture in ["autoround-w4", "families/qwen3.5-moe-w4", "families/deepseek-v4-w4"] {
+        let (warm, _) = start(fixture, 1 << 14);
+        for len in [96, 96, 150, 64, 41] {
+            let job = || Job { prompt: job(4).prompt[..len].to_vec(), max_tokens: 20, ..job(4) };
+            let cold = samples(start(fixture, 512).0.submit(job()).unwrap());
+            assert!(samples(warm.submit(job()).unwrap()) == cold, "{fixture}, {len} tokens");
+        }
+    }
+}
+
+#[test]
+fn a_long_prompt_needs_no_memory_for_all_of_its_rows_at_once() {
+    let job = Job { prompt: vec![7; 3 * MOST_ROWS], ..job(0) };
+    assert_eq!(samples(start("autoround-w4", 4096).0.submit(job).unwrap()).len(), 60);
 }
 
 #[test]
