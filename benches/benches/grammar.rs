@@ -9,10 +9,10 @@ mod common;
 use std::time::{Duration, Instant};
 use std::{env, fs};
 
-use common::Walker;
+use common::{Walker, for_answer, for_arguments};
 use criterion::{Criterion, criterion_group, criterion_main};
 use serde_json::{Value, json};
-use tallow_grammar::{Compiler, Matcher, Rule, Schema, Spacing};
+use tallow_grammar::{Compiler, Matcher, Rule, Scope, Spacing};
 use tokenizers::EncodeOptions;
 
 const TOKENS_PER_WALK: usize = 200;
@@ -36,7 +36,7 @@ impl Model {
             tokenizer.encode_into(text, &EncodeOptions::no_specials(), &mut ids).unwrap();
             ids.into_iter().map(u32::from).collect()
         };
-        Self { compiler: Compiler::new(&tokens, &[end], Box::new(tokenize)).unwrap(), tokens, end, serial: 0 }
+        Self { compiler: Compiler::new(&tokens, &[end], tokenize).unwrap(), tokens, end, serial: 0 }
     }
 
     fn unseen(&mut self, schema: &Value) -> Value {
@@ -47,15 +47,17 @@ impl Model {
     }
 
     fn compile(&self, schema: &Value) -> Matcher {
-        self.compiler.compile(&Rule::Json(Schema::new(schema, true).unwrap(), Spacing::Compact)).unwrap()
+        self.compiler
+            .compile(&Rule::Json(for_answer(schema, true).unwrap(), Spacing::Compact), Scope::default())
+            .unwrap()
     }
 
     fn compile_tools(&self, tools: &[Value]) -> Matcher {
         let calls = tools.iter().enumerate().map(|(i, parameters)| {
-            let arguments = Rule::Json(Schema::for_arguments(parameters, false).unwrap(), Spacing::Spaced);
+            let arguments = Rule::Json(for_arguments(parameters, false).unwrap(), Spacing::Spaced);
             Rule::Sequence(vec![Rule::Literal(format!("{{\"name\": \"tool_{i}\", \"arguments\": ")), arguments])
         });
-        self.compiler.compile(&Rule::Choice(calls.collect())).unwrap()
+        self.compiler.compile(&Rule::Choice(calls.collect()), Scope::default()).unwrap()
     }
 
     /// Each mask's time, on a random walk.
@@ -100,7 +102,7 @@ fn grammar(c: &mut Criterion) {
     let built_in = include_str!("../../crates/grammar/tests/schemas.jsonl");
     let lines = env::var("TALLOW_SCHEMAS").map_or(built_in.into(), |path| fs::read_to_string(path).unwrap());
     let schemas = lines.lines().map(|line| serde_json::from_str::<Value>(line).unwrap()["schema"].take());
-    let schemas: Vec<_> = schemas.filter(|schema| schema.is_object() && Schema::new(schema, true).is_ok()).collect();
+    let schemas: Vec<_> = schemas.filter(|schema| schema.is_object() && for_answer(schema, true).is_ok()).collect();
 
     measure(c, "compile", || {
         let mut times = Vec::new();
@@ -117,9 +119,11 @@ fn grammar(c: &mut Criterion) {
 
     // A string argument in an XML-style call.
     for (name, field) in [("raw text", json!({})), ("raw text, counted", json!({"minLength": 1, "maxLength": 2000}))] {
-        let schema = Schema::for_arguments(&json!({"properties": {"text": field}}), false).unwrap();
+        let schema = for_arguments(&json!({"properties": {"text": field}}), false).unwrap();
         let rule = schema.fields()[0].text_rule("\n</parameter>").unwrap();
-        measure(c, name, || model.walk(model.compiler.compile(&rule).unwrap(), seeds.next().unwrap()));
+        measure(c, name, || {
+            model.walk(model.compiler.compile(&rule, Scope::default()).unwrap(), seeds.next().unwrap())
+        });
     }
 
     // As a coding agent sends them: 40 tools, 100 KB, most of it descriptions.

@@ -11,7 +11,7 @@ use crate::built_in::BuiltIn;
 use crate::dialect::Dialect;
 use crate::guide::{Guide, Signposts};
 use crate::prompt::{Renderer, images};
-use crate::{Answer, Error, ImageFormat, Prompt, Request, Result, Shape, Usage, Vocabulary};
+use crate::{Answer, Error, ImageFormat, Prompt, Request, Result, Shape, Vocabulary};
 
 /// What a checkpoint and its card say about text.
 #[derive(Default)]
@@ -61,7 +61,7 @@ impl ChatFormat {
         let vocabulary = Vocabulary::new(tokenizer, source, dialect, &ends, &end_tokens);
         let vocabulary = Arc::new(vocabulary.map_err(|error| format!("tokenizer.json: {error}"))?);
         let tokenizer = Arc::clone(&vocabulary);
-        let tokenize = Box::new(move |text: &str| tokenizer.encode_markup(text));
+        let tokenize = move |text: &str| tokenizer.encode_markup(text);
         let compiler = Compiler::new(&vocabulary.grammar_bytes(), &vocabulary.end_tokens, tokenize);
         Ok(Self {
             reasons: renderer.marks_reasoning || vocabulary.id(dialect.thinking.open).is_some(),
@@ -112,7 +112,8 @@ impl ChatFormat {
     ) -> Result<(Answer, Option<Box<dyn Constraint>>)> {
         let dialect = self.renderer.dialect;
         let channels = Channels::new(dialect, self.reasons, &shape, prompt.start);
-        let grammar = shape.rule(dialect, prompt.start).map(|rule| self.compiler.compile(&rule)).transpose();
+        let grammar =
+            shape.rule(dialect, prompt.start).map(|rule| self.compiler.compile(&rule, request.scope)).transpose();
         let grammar =
             grammar.map_err(|error| Error::invalid(format!("no grammar can be made of this request: {error}")))?;
 
@@ -126,10 +127,9 @@ impl ChatFormat {
                 budget: request.thinking_budget(limit),
                 spent: 0,
                 grammar,
-                is_bound: shape.is_bound(),
+                is_bound: shape.is_bound,
             })
         });
-        let usage = Usage { prompt_tokens: prompt.tokens.len(), ..Usage::default() };
-        Ok((Answer::new(self, Arc::new(shape), channels, &request.stop, usage), guide))
+        Ok((Answer::new(self, Arc::new(shape), channels, &request.stop, prompt), guide))
     }
 }

@@ -30,6 +30,7 @@ pub use prompt::{ImageFormat, PlacedImage, Prompt};
 pub use request::{Effort, Memory, OutputFormat, Request, Sampling};
 pub use search::{Citation, Search, SearchFailure, Source, WebSearch};
 pub use shape::Shape;
+pub use tallow_grammar::Scope;
 pub use template::Template;
 pub use tiktoken::tokenizer_from_tiktoken;
 pub use tool::{Input, MAX_NAME_BYTES, Syntax, Tool, ToolCall, ToolChoice, ToolName};

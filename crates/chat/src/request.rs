@@ -6,7 +6,7 @@ use std::ops::RangeInclusive;
 
 use serde_json::{Map, Value};
 
-use crate::{Error, Message, Result, Tool, ToolChoice, WebSearch};
+use crate::{Error, Message, Result, Scope, Tool, ToolChoice, WebSearch};
 
 const MAX_STOP_STRINGS: usize = 64;
 const MAX_STOP_BYTES: usize = 1024;
@@ -41,6 +41,8 @@ pub struct Request {
     /// Extra variables for the chat template.
     pub template_arguments: Map<String, Value>,
     pub memory: Memory,
+    /// Whose cached schemas and grammars it may use.
+    pub scope: Scope,
 }
 
 /// A request's ties to conversations that the server keeps.
@@ -110,7 +112,7 @@ impl Request {
         if self.messages.is_empty() {
             return Err(Error::invalid("No user message provided"));
         }
-        if self.continues_turn && (self.format != OutputFormat::Text || self.must_call()) {
+        if self.continues_turn && self.is_bound() {
             return Err(Error::invalid(
                 "a last message from the assistant can't be continued under a schema or a forced tool",
             ));
@@ -125,10 +127,14 @@ impl Request {
         matches!(self.tool_choice, ToolChoice::Required | ToolChoice::Named(_))
     }
 
+    /// Whether a grammar holds from the first token, and not just from a call's opening marker.
+    pub(crate) fn is_bound(&self) -> bool {
+        self.format != OutputFormat::Text || self.must_call()
+    }
+
     /// A turn whose first token is already decided has no place for reasoning.
     pub(crate) fn effort_in_force(&self) -> Option<Effort> {
-        let is_decided = self.format != OutputFormat::Text || self.must_call() || self.continues_turn;
-        if is_decided { Some(Effort::None) } else { self.effort }
+        if self.is_bound() || self.continues_turn { Some(Effort::None) } else { self.effort }
     }
 
     /// How many of the `limit` tokens of a turn may go to reasoning.

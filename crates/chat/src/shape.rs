@@ -19,6 +19,7 @@ const MAX_FUEL: usize = 1_000_000;
 pub struct Shape {
     pub(crate) schema: Option<Schema>,
     pub(crate) tools: Vec<Callable>,
+    pub(crate) is_bound: bool,
     pub(crate) must_call: bool,
     pub(crate) single_call: bool,
 }
@@ -42,8 +43,10 @@ impl Shape {
     pub(crate) fn new(request: &Request, sorts_keys: bool) -> Result<Self> {
         let schema = match &request.format {
             OutputFormat::Text => None,
-            OutputFormat::JsonObject => Some(Schema::new(&json!({"type": "object"}), true)),
-            OutputFormat::JsonSchema { schema, strict } => Some(Schema::new(schema, reading(request, *strict))),
+            OutputFormat::JsonObject => Some(Schema::new(&json!({"type": "object"}), true, request.scope)),
+            OutputFormat::JsonSchema { schema, strict } => {
+                Some(Schema::new(schema, reading(request, *strict), request.scope))
+            }
         };
         let schema = schema.transpose().map_err(|error| Error::invalid(format!("the answer's schema: {error}")))?;
 
@@ -83,21 +86,17 @@ impl Shape {
         Ok(Self {
             schema,
             tools: chosen.into_iter().map(callable).collect::<Result<_>>()?,
+            is_bound: request.is_bound(),
             must_call: request.must_call(),
             single_call: request.single_call || matches!(request.tool_choice, ToolChoice::Named(_)),
         })
     }
 
-    /// Whether the grammar holds from the first token, and not just from a call's opening marker.
-    pub(crate) fn is_bound(&self) -> bool {
-        self.must_call || self.schema.is_some()
-    }
-
     /// The grammar, for a turn that begins at `start`. `None` for free text.
     pub(crate) fn rule(&self, dialect: &Dialect, start: Place) -> Option<Rule> {
-        let preface = if self.is_bound() { dialect.preface } else { "" };
+        let preface = if self.is_bound { dialect.preface } else { "" };
         let calls = (!self.tools.is_empty()).then(|| self.calls(dialect, preface));
-        if !self.is_bound() {
+        if !self.is_bound {
             return calls;
         }
         let (before_json, before_calls) = match (&dialect.answer, start) {
@@ -143,7 +142,7 @@ impl Callable {
         }
         let schema = |strict| {
             let broken = |error| Error::invalid(format!("the parameters of the tool `{spelling}`: {error}"));
-            Schema::for_arguments(&parameters, reading(request, strict)).map_err(broken)
+            Schema::for_arguments(&parameters, reading(request, strict), request.scope).map_err(broken)
         };
         let form = match &tool.syntax {
             Syntax::Json { strict, .. } => Form::Object(schema(*strict)?),

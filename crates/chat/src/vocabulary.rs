@@ -11,6 +11,8 @@ use crate::control::{ControlTokens, SEAM, unescape};
 use crate::dialect::Dialect;
 use crate::{Error, Result};
 
+const MAX_UNUSED_IDS: u64 = 1 << 18;
+
 pub struct Vocabulary {
     tokenizer: Tokenizer,
     spellings: Vec<Vec<u8>>,
@@ -31,6 +33,7 @@ impl Vocabulary {
         end_spellings: &[&str],
         end_ids: &[u32],
     ) -> Result<Self, tokenizers::Error> {
+        check_tokens(&json)?;
         let (mut control, mut silent) = (Vec::new(), HashSet::new());
         for token in json.get_mut("added_tokens").and_then(Value::as_array_mut).into_iter().flatten() {
             let (id, spelling) =
@@ -154,6 +157,22 @@ impl Vocabulary {
             self.tokenizer.encode_into(text, &options.with_encode_special_tokens(control_as_text), &mut tokens);
         outcome.map_err(|error| Error::invalid(format!("the prompt can't be tokenized: {error}")))?;
         Ok(tokens.into_iter().map(u32::from).collect())
+    }
+}
+
+/// Refuses what the libraries would fill the memory over, as their tables run to the highest id, or would panic at.
+fn check_tokens(json: &Value) -> Result<(), String> {
+    let listed = || json["model"]["vocab"].as_object().into_iter().flatten();
+    let added = json["added_tokens"].as_array().into_iter().flatten().map(|token| &token["id"]);
+    let ids: Vec<_> = listed().map(|(_, id)| id).chain(added).filter_map(Value::as_u64).collect();
+    if let Some(id) = ids.iter().find(|&&id| id >= ids.len() as u64 + MAX_UNUSED_IDS) {
+        return Err(format!("a token has the id {id}, and there are only {} tokens", ids.len()));
+    }
+    let is_byte = |rest: &str| rest.len() == 3 && rest.ends_with('>') && u8::from_str_radix(&rest[..2], 16).is_ok();
+    let misspelled = listed().find(|(token, _)| token.strip_prefix("<0x").is_some_and(|rest| !is_byte(rest)));
+    match misspelled.filter(|_| json["decoder"].to_string().contains("ByteFallback")) {
+        Some((token, _)) => Err(format!("the token `{token}` starts like a byte's, and is none")),
+        None => Ok(()),
     }
 }
 

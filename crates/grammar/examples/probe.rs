@@ -7,7 +7,7 @@
 mod common;
 
 use serde_json::{Value, json};
-use tallow_grammar::{Error, Rule, Schema, Spacing};
+use tallow_grammar::{Error, Rule, Spacing};
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     for line in std::io::stdin().lines() {
@@ -18,9 +18,9 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
 }
 
 fn probe(request: &Value) -> Result<Value, Error> {
-    let schema = Schema::new(&request["schema"], true)?;
+    let schema = common::for_answer(&request["schema"], true)?;
     let rule = Rule::Json(schema.clone(), Spacing::Compact);
-    common::COMPILER.compile(&rule)?;
+    common::start(&rule)?;
     let checked = |text: &str| match schema.check(text) {
         Ok(()) => json!({"outcome": "delivered", "text": text}),
         Err(error) => json!({"outcome": "stopped", "why": error.0}),

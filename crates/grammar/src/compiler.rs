@@ -11,7 +11,7 @@ use moka::sync::Cache;
 
 use crate::stack::with_deep_stack;
 use crate::vocabulary::Vocabulary;
-use crate::{Error, Matcher, Result, Rule, lark};
+use crate::{Error, Matcher, Result, Rule, Scope, lark};
 
 const CACHE_BYTES: u64 = 128 << 20;
 
@@ -36,13 +36,12 @@ impl Compiled {
 impl Compiler {
     /// `tokens` has each token's bytes. Those of a control token begin with 0xFF, and it is never allowed, except for
     /// `end_tokens` where a rule may end. `tokenize` is the model's tokenizer for plain text.
-    #[expect(clippy::type_complexity, reason = "an alias would hide it from callers")]
     pub fn new(
         tokens: &[Vec<u8>],
         end_tokens: &[u32],
-        tokenize: Box<dyn Fn(&str) -> Vec<u32> + Send + Sync>,
+        tokenize: impl Fn(&str) -> Vec<u32> + Send + Sync + 'static,
     ) -> Result<Self> {
-        let vocabulary = Arc::new(Vocabulary::new(tokens, end_tokens, tokenize)?);
+        let vocabulary = Arc::new(Vocabulary::new(tokens, end_tokens, Box::new(tokenize))?);
         let factory = ParserFactory::new_simple(&(vocabulary.clone() as TokEnv));
         let mut factory = factory.map_err(|error| Error::summary("the vocabulary can't be indexed", error))?;
         *factory.quiet().limits_mut() = ParserLimits {
@@ -60,8 +59,8 @@ impl Compiler {
     }
 
     /// Blocks while a new rule is compiled.
-    pub fn compile(&self, rule: &Rule) -> Result<Matcher> {
-        let compiled = self.cache.try_get_with(rule.key(), || with_deep_stack(|| self.build(rule)).map(Arc::new));
+    pub fn compile(&self, rule: &Rule, scope: Scope) -> Result<Matcher> {
+        let compiled = self.cache.try_get_with(rule.key(scope), || with_deep_stack(|| self.build(rule)).map(Arc::new));
         Ok(compiled.map_err(Arc::unwrap_or_clone)?.fresh.clone())
     }
 

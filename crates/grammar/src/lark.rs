@@ -7,7 +7,7 @@ use llguidance::api::{GrammarWithLexer, TopLevelGrammar};
 
 use crate::schema::Symbol;
 use crate::terminal::Terminal;
-use crate::{Error, Result, Rule, Schema, Spacing, client};
+use crate::{Error, Result, Rule, Schema, Scope, Spacing, client};
 
 const MAX_BYTES: usize = 2 << 20;
 
@@ -34,7 +34,7 @@ struct Writer {
 impl Writer {
     /// Defines a rule, and returns its name.
     fn rule(&mut self, rule: &Rule) -> Result<String> {
-        let key = rule.key();
+        let key = rule.key(Scope::default());
         if let Some(name) = self.rules.get(&key) {
             return Ok(name.clone());
         }
@@ -42,7 +42,6 @@ impl Writer {
             Rule::Literal(text) => self.literal(text)?,
             Rule::Json(schema, spacing) => self.json(schema, *spacing)?,
             Rule::TextUntil(close) => self.until(Terminal::any_text(), close)?,
-            Rule::AnyText => Terminal::any_text().to_string(),
             Rule::Regex(regex) => client::regex(regex)?.to_string(),
             Rule::Word { regex, except } => {
                 let others = except.iter().map(|word| Terminal::Literal(word.clone()));

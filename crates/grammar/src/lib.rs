@@ -10,6 +10,7 @@ mod lark;
 mod matcher;
 mod rule;
 mod schema;
+mod scope;
 mod stack;
 mod terminal;
 mod vocabulary;
@@ -18,6 +19,7 @@ pub use compiler::Compiler;
 pub use matcher::Matcher;
 pub use rule::{Rule, Spacing};
 pub use schema::{Field, Reading, Schema, Text};
+pub use scope::Scope;
 
 /// What is wrong and where, in words for the client.
 #[derive(Clone, Debug, thiserror::Error)]

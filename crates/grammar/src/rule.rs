@@ -2,7 +2,7 @@
 
 use blake3::{Hash, Hasher};
 
-use crate::Schema;
+use crate::{Schema, Scope};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Spacing {
@@ -20,8 +20,6 @@ pub enum Rule {
     Json(Schema, Spacing),
     /// Any text, up to and including the first occurrence of this string.
     TextUntil(String),
-    /// Any text, to the end.
-    AnyText,
     /// Before a literal in a sequence, it ends as soon as both have matched.
     Regex(String),
     /// A match of the regex but for these, as one lexeme. It runs side by side with any other lexeme that starts alike.
@@ -42,9 +40,9 @@ impl Rule {
         Self::Word { regex: regex::escape(text), except: Vec::new() }
     }
 
-    /// Equal for rules with equal contents.
-    pub(crate) fn key(&self) -> Hash {
-        let mut hasher = Hasher::new();
+    /// Equal for rules with equal contents, within a scope.
+    pub(crate) fn key(&self, scope: Scope) -> Hash {
+        let mut hasher = scope.hasher();
         self.feed(&mut hasher);
         hasher.finalize()
     }
@@ -55,7 +53,6 @@ impl Rule {
             Self::Json(schema, Spacing::Compact) => (1, schema.key().as_bytes(), &[]),
             Self::Json(schema, Spacing::Spaced) => (2, schema.key().as_bytes(), &[]),
             Self::TextUntil(close) => (3, close.as_bytes(), &[]),
-            Self::AnyText => (4, &[], &[]),
             Self::Regex(regex) => (5, regex.as_bytes(), &[]),
             Self::Word { regex, except } => {
                 hasher.update(&[11]).update(&except.len().to_le_bytes());

@@ -4,7 +4,7 @@ use llguidance::toktrie::{TokRxInfo, TokTrie, TokenizerEnv};
 
 use crate::{Error, Result};
 
-pub type Tokenize = Box<dyn Fn(&str) -> Vec<u32> + Send + Sync>;
+type Tokenize = Box<dyn Fn(&str) -> Vec<u32> + Send + Sync>;
 
 pub struct Vocabulary {
     trie: TokTrie,

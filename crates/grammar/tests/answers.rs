@@ -2,12 +2,12 @@
 
 mod common;
 
-use common::{accepts, json, walk};
+use common::{accepts, for_answer, json, walk};
 use serde_json::{Value, json};
-use tallow_grammar::{Rule, Schema, Spacing};
+use tallow_grammar::{Rule, Schema, Scope, Spacing};
 
 fn every_walk_is_valid(schema: &Value) {
-    let built = Schema::new(schema, true).unwrap();
+    let built = for_answer(schema, true).unwrap();
     for seed in 0..30 {
         let text = walk(&Rule::Json(built.clone(), Spacing::Compact), seed).unwrap().expect("it ends");
         built.check(&text).unwrap_or_else(|error| panic!("{text}: {error}"));
@@ -43,17 +43,25 @@ fn the_final_check_names_what_no_grammar_holds() {
     for (inner, value, keyword) in cases {
         let (schema, text) = (json!({"properties": {"x": inner}}), format!(r#"{{"x":{value}}}"#));
         assert!(accepts(&json(schema.clone()), &text), "{text}");
-        let error = Schema::new(&schema, true).unwrap().check(&text).unwrap_err().0;
+        let error = for_answer(&schema, true).unwrap().check(&text).unwrap_err().0;
         assert!(error.contains(&format!("`{keyword}` at #/x")), "{error}");
-        assert!(Schema::new(&schema, false).unwrap().check(&text).is_ok());
+        assert!(for_answer(&schema, false).unwrap().check(&text).is_ok());
     }
 }
 
 #[test]
 fn the_final_check_reads_older_dialects() {
     let tuple = json!({"items": [{"minimum": 1, "exclusiveMinimum": true}, {"type": "string", "nullable": true}]});
-    let schema = Schema::new(&tuple, true).unwrap();
+    let schema = for_answer(&tuple, true).unwrap();
     assert!(schema.check("[2,null]").is_ok());
     assert!(schema.check("[1,null]").is_err());
     assert!(schema.check("[2,3]").is_err());
+}
+
+#[test]
+fn one_account_never_finds_what_another_has_built() {
+    let schema = json!({"properties": {"a": {"type": "null"}}});
+    let built = ["a", "a", "b"].map(|name| Schema::for_arguments(&schema, true, Scope::for_account(name)).unwrap());
+    let [first, again, other] = built.each_ref().map(|schema| schema.fields().as_ptr());
+    assert!(first == again && first != other);
 }

@@ -2,10 +2,10 @@
 
 mod common;
 
-use common::{COMPILER, CONTROL, END, TOKENS, accepts, allowed, json, tokenize};
+use common::{CONTROL, END, TOKENS, accepts, allowed, for_arguments, json, start, tokenize};
 use serde_json::{Value, json};
-use tallow_grammar::Rule::{AnyText, Choice, Json, Lark, Optional, Regex, Repeat, Sequence, TextUntil};
-use tallow_grammar::{Compiler, Field, Rule, Schema, Spacing, Text};
+use tallow_grammar::Rule::{Choice, Json, Lark, Optional, Regex, Repeat, Sequence, TextUntil};
+use tallow_grammar::{Compiler, Field, Rule, Scope, Spacing, Text};
 
 const CLOSE: &str = "\n</parameter>";
 const PATCH: &str = r#"
@@ -20,13 +20,13 @@ fn literal(text: &str) -> Rule {
 }
 
 fn field(schema: Value) -> Field {
-    Schema::for_arguments(&json!({"properties": {"x": schema}}), false).unwrap().fields()[0].clone()
+    for_arguments(&json!({"properties": {"x": schema}}), false).unwrap().fields()[0].clone()
 }
 
 #[test]
 fn calls_name_an_offered_tool() {
     let tool = |name: &str, parameters: Value| {
-        let arguments = Json(Schema::for_arguments(&parameters, false).unwrap(), Spacing::Spaced);
+        let arguments = Json(for_arguments(&parameters, false).unwrap(), Spacing::Spaced);
         Sequence(vec![literal(name), literal("\", \"arguments\": "), arguments])
     };
     let tools = Choice(vec![tool("get", json!({})), tool("get_all", json!({"required": ["n"]}))]);
@@ -48,7 +48,7 @@ fn seams_do_not_trip_the_lexer() {
     assert!(accepts(&Sequence(vec![Regex("(?s).+".into()), literal("</a>"), literal("!")]), "x\n</a>!"));
     let until = Sequence(vec![TextUntil("</a>".into()), literal("!")]);
     assert!(accepts(&until, "</a</a>!") && accepts(&until, "</a>!") && !accepts(&until, "</a></a>!"));
-    let rest = Sequence(vec![literal("a"), AnyText]);
+    let rest = Sequence(vec![literal("a"), Regex("(?s:.*)".into())]);
     assert!(accepts(&rest, "a") && accepts(&rest, "a\né"));
 }
 
@@ -62,8 +62,7 @@ fn a_clients_lark_is_followed_by_the_closing_marker() {
 
 #[test]
 fn forced_tokens_stop_short_of_a_merge() {
-    let mut matcher =
-        COMPILER.compile(&json(json!({"properties": {"name": {"type": "string"}}, "required": ["name"]}))).unwrap();
+    let mut matcher = start(&json(json!({"properties": {"name": {"type": "string"}}, "required": ["name"]}))).unwrap();
     // The string's opening quote could be the start of a longer token.
     let forced = matcher.forced();
     assert_eq!(forced, tokenize("{\"name"));
@@ -74,26 +73,26 @@ fn forced_tokens_stop_short_of_a_merge() {
     matcher.accept(END).unwrap();
     assert_eq!(untouched.forced(), forced);
 
-    let mut matcher = COMPILER.compile(&Sequence(vec![literal("x\n"), AnyText])).unwrap();
+    let mut matcher = start(&Sequence(vec![literal("x\n"), Regex("(?s:.*)".into())])).unwrap();
     assert_eq!(matcher.forced(), tokenize("x"), "the newline could begin `\\n</`");
-    assert_eq!(COMPILER.compile(&literal("")).unwrap().forced(), [END]);
+    assert_eq!(start(&literal("")).unwrap().forced(), [END]);
 }
 
 #[test]
 fn control_tokens_only_end_a_rule() {
-    let mut matcher = COMPILER.compile(&AnyText).unwrap();
+    let mut matcher = start(&Regex("(?s:.*)".into())).unwrap();
     let tokens = allowed(&matcher.mask().unwrap());
     assert!(tokens.contains(&END) && !tokens.contains(&CONTROL));
     assert!(matcher.accept(CONTROL).is_err() && matcher.accept(1 << 20).is_err());
-    assert!(COMPILER.compile(&literal("a")).unwrap().accept(END).is_err());
-    let mut negated = COMPILER.compile(&Lark("start: NOT\nNOT: ~\"a\"".into())).unwrap();
+    assert!(start(&literal("a")).unwrap().accept(END).is_err());
+    let mut negated = start(&Lark("start: NOT\nNOT: ~\"a\"".into())).unwrap();
     assert!(!allowed(&negated.mask().unwrap()).contains(&CONTROL));
 }
 
 #[test]
 fn a_tokenizer_that_adds_a_space_forces_none() {
-    let compiler = Compiler::new(&TOKENS, &[END], Box::new(|text| tokenize(&format!(" {text}")))).unwrap();
-    assert_eq!(compiler.compile(&literal("ab")).unwrap().forced(), tokenize("ab"));
+    let compiler = Compiler::new(&TOKENS, &[END], |text| tokenize(&format!(" {text}"))).unwrap();
+    assert_eq!(compiler.compile(&literal("ab"), Scope::default()).unwrap().forced(), tokenize("ab"));
 }
 
 #[test]
@@ -146,10 +145,10 @@ fn a_field_may_be_raw_or_json() {
 #[test]
 fn fields_are_the_union_of_a_tools_shapes() {
     let shape = |name: &str| json!({"properties": {"kind": {"const": name}, name: {}}, "required": ["kind", name]});
-    let schema = Schema::for_arguments(&json!({"anyOf": [shape("a"), shape("b")]}), true).unwrap();
+    let schema = for_arguments(&json!({"anyOf": [shape("a"), shape("b")]}), true).unwrap();
     let fields: Vec<_> = schema.fields().iter().map(|field| (field.name.as_str(), field.required)).collect();
     assert_eq!(fields, [("kind", true), ("a", false), ("b", false)]);
     assert_eq!(schema.fields()[0].text, Text::OneOf(vec!["a".into(), "b".into()]));
     assert!(schema.other_fields().is_none());
-    assert!(Schema::for_arguments(&json!({"type": "object"}), true).unwrap().other_fields().is_some());
+    assert!(for_arguments(&json!({"type": "object"}), true).unwrap().other_fields().is_some());
 }

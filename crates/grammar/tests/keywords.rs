@@ -2,9 +2,9 @@
 
 mod common;
 
-use common::{accepts, json};
+use common::{accepts, for_answer, json};
 use serde_json::{Value, json};
-use tallow_grammar::{Rule, Schema, Spacing};
+use tallow_grammar::{Rule, Spacing};
 
 #[track_caller]
 fn holds(schema: Value, good: &[&str], bad: &[&str]) {
@@ -136,7 +136,7 @@ fn patterns_may_take_the_liberties_of_browsers_and_python() {
         [(r"^[\w-.]+$", "a-."), (r"^{a}$", "{a}"), (r"^a{,2}\Z", "aa"), (r"^\<\é[\>]$", "<é>"), (r"\bab\b", "ab")];
     for (pattern, text) in cases {
         let (schema, text) = (json!({"type": "string", "pattern": pattern}), json!(text).to_string());
-        Schema::new(&schema, true).unwrap().check(&text).unwrap();
+        for_answer(&schema, true).unwrap().check(&text).unwrap();
         holds(schema, &[&text], &[r#""!""#]);
     }
 }
@@ -179,7 +179,7 @@ fn a_key_brings_its_dependents() {
 
 #[test]
 fn leniencies() {
-    let lenient = |schema| Rule::Json(Schema::new(&schema, false).unwrap(), Spacing::Compact);
+    let lenient = |schema| Rule::Json(for_answer(&schema, false).unwrap(), Spacing::Compact);
     rule_holds(&lenient(json!({"$ref": "#/$defs/gone"})), &[r#"{"a":1}"#], &["1"]);
     rule_holds(&lenient(json!({"allOf": [{"type": "string"}, {"type": "integer"}]})), &["1"], &[r#""a""#]);
     rule_holds(&lenient(json!({"allOf": [{"type": "integer", "minimum": 9}, {"maximum": 5}]})), &["1"], &["9", "null"]);
@@ -198,6 +198,6 @@ fn leniencies() {
 
 #[test]
 fn spacing_is_exact() {
-    let schema = Schema::new(&json!({"type": "object"}), true).unwrap();
+    let schema = for_answer(&json!({"type": "object"}), true).unwrap();
     rule_holds(&Rule::Json(schema, Spacing::Spaced), &[r#"{"a": [1, 2], "b": {}}"#], &[r#"{"a":1}"#, r#"{"a":  1}"#]);
 }

@@ -2,12 +2,12 @@
 
 mod common;
 
-use common::{COMPILER, accepts, json, walk};
+use common::{accepts, for_answer, json, start, walk};
 use serde_json::{Map, Value, json};
-use tallow_grammar::{Error, Rule, Schema, Spacing};
+use tallow_grammar::{Error, Rule, Spacing};
 
 fn compile(schema: &Value) -> Result<(), Error> {
-    COMPILER.compile(&Rule::Json(Schema::new(schema, true)?, Spacing::Compact)).map(drop)
+    start(&Rule::Json(for_answer(schema, true)?, Spacing::Compact)).map(drop)
 }
 
 /// Definitions that each refer to the next, down to an integer.
@@ -51,7 +51,7 @@ fn endless_recursion_is_unsatisfiable() {
 #[test]
 fn an_impossible_option_is_not_offered() {
     let rule = json(json!({"properties": {"a": {"enum": []}, "b": {"const": 1}}}));
-    assert!(COMPILER.compile(&rule).unwrap().accept_bytes(br#"{"a"#).is_err());
+    assert!(start(&rule).unwrap().accept_bytes(br#"{"a"#).is_err());
     assert!(accepts(&rule, r#"{"b":1}"#));
 }
 
@@ -65,6 +65,7 @@ fn monstrous_schemas_are_refused() {
         wide(35_000),
         json!({"description": "a".repeat(2 << 20)}),
         json!({"type": "string", "pattern": "a".repeat(10_000)}),
+        json!({"not": {"pattern": r"(?=\p{L}{20})".repeat(500)}}),
     ];
     for (i, schema) in monsters.iter().enumerate() {
         assert!(compile(schema).is_err(), "monster {i}");
@@ -107,10 +108,10 @@ fn a_clients_lark_reaches_nothing_outside_itself() {
     ];
     for grammar in grammars {
         let rule = Rule::Sequence(vec![Rule::Literal("x".into()), Rule::Lark(grammar.into())]);
-        assert!(COMPILER.compile(&rule).is_err(), "{grammar}");
+        assert!(start(&rule).is_err(), "{grammar}");
     }
     assert!(accepts(&Rule::Lark("start: \"<a>\" /@=/ // <b>".into()), "<a>@="));
-    assert!(COMPILER.compile(&Rule::Regex("a)|(b".into())).is_err());
+    assert!(start(&Rule::Regex("a)|(b".into())).is_err());
 }
 
 #[test]

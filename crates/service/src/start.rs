@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use tallow_chat::{Error, ErrorKind, Request, Result, Shape, Usage};
+use tallow_chat::{Error, ErrorKind, Request, Result, Scope, Shape, Usage};
 use tallow_ledger::Tokens;
 use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
@@ -63,6 +63,7 @@ impl Service {
     fn complete(&self, account: &Account, model: &ServedModel, request: &mut Request) -> Result<(Shape, Leases)> {
         self.conversations.recall(account.tenant.scope, request)?;
         research::offer(request, self.searches())?;
+        request.scope = Scope::for_account(account.name());
         let shape = prepare::check(model, request)?;
         Ok((shape, Handle::current().block_on(self.attachments.read(account.tenant.scope, model, request))?))
     }

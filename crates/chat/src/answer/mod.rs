@@ -15,7 +15,7 @@ pub use channels::{Channels, Place};
 use speech::Speech;
 pub use utf8::Utf8Stream;
 
-use crate::{ChatFormat, Error, Event, Finish, Result, Shape, TokenScore, TokenScores, Usage, Vocabulary};
+use crate::{ChatFormat, Error, Event, Finish, Prompt, Result, Shape, TokenScore, TokenScores, Usage, Vocabulary};
 
 /// A token's log probability, and the likeliest tokens with theirs.
 pub type Scores = (f32, Vec<(u32, f32)>);
@@ -42,12 +42,12 @@ impl Answer {
         shape: Arc<Shape>,
         channels: Channels,
         stop: &[String],
-        usage: Usage,
+        prompt: &Prompt,
     ) -> Self {
         Self {
             vocabulary: Arc::clone(&format.vocabulary),
             characters: Utf8Stream::default(),
-            continues_text: channels.place() == Place::Answer,
+            continues_text: prompt.start == Place::Answer,
             channels,
             speech: Speech::new(if shape.schema.is_some() { Vec::new() } else { stop.to_vec() }),
             calls: CallReader::new(Arc::clone(&format.call_syntax), Arc::clone(&shape)),
@@ -55,7 +55,7 @@ impl Answer {
             reasoning: String::new(),
             json: String::new(),
             shape,
-            usage,
+            usage: Usage { prompt_tokens: prompt.tokens.len(), ..Usage::default() },
         }
     }
 

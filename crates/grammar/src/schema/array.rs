@@ -26,12 +26,12 @@ impl<'a> Lowering<'a> {
         // From the back: `rest` is the items from some position on, and the closing bracket.
         let mut rest = Vec::new();
         if max.is_none_or(|max| max > prefix) {
-            let item = self.value(item_schemas(case, usize::MAX), Types::ALL)?;
+            let item = self.value(item_schemas(case, usize::MAX), Types::all())?;
             let (min, max) = (min.saturating_sub(prefix).max(1), max.map(|max| max - prefix));
             rest.push(vec![List { item, min, max }, Mark(']')]);
         }
         for position in (0..prefix).rev() {
-            let item = Rule(self.value(item_schemas(case, position), Types::ALL)?);
+            let item = Rule(self.value(item_schemas(case, position), Types::all())?);
             rest = vec![vec![item.clone(), Mark(','), Rule(self.add(rest)?)]];
             rest.extend((position + 1 >= min).then(|| vec![item, Mark(']')]));
         }

@@ -21,6 +21,7 @@ pub fn rewrite(schema: &Value, strict: bool) -> Result<Document> {
         numbers: HashMap::from([(String::new(), 0)]),
         patterns: HashMap::new(),
         size: 0,
+        automata: 0,
         is_reinterpreted: false,
     };
     let mut definitions = Vec::new();
@@ -28,7 +29,7 @@ pub fn rewrite(schema: &Value, strict: bool) -> Result<Document> {
         definitions.push(rewriter.schema(target, &place)?);
     }
     let places = rewriter.targets.into_iter().map(|(_, place)| place).collect();
-    Ok(Document { definitions, places, is_reinterpreted: rewriter.is_reinterpreted })
+    Ok(Document { definitions, places, is_reinterpreted: rewriter.is_reinterpreted, automata: rewriter.automata })
 }
 
 struct Rewriter<'a> {
@@ -38,6 +39,7 @@ struct Rewriter<'a> {
     numbers: HashMap<String, usize>,
     patterns: HashMap<String, String>,
     size: usize,
+    automata: usize,
     is_reinterpreted: bool,
 }
 
@@ -119,6 +121,7 @@ impl Rewriter<'_> {
             let (readable, size) = syntax::read(pattern).map_err(|problem| broken(place, problem))?;
             self.is_reinterpreted |= readable != pattern;
             self.patterns.insert(pattern.into(), readable.into());
+            self.automata += size;
             self.grow(size)?;
         }
         self.grow(pattern.len())?;

@@ -51,11 +51,12 @@ impl<'a> Case<'a> {
 
     /// Without a `type`, a schema that describes an object or an array is taken to mean one.
     pub fn implied_types(&self) -> Types {
-        let implied =
-            |keywords: &[&'static str], types| if keywords.iter().any(|&k| self.has(k)) { types } else { Types::NONE };
+        let implied = |keywords: &[&'static str], types| {
+            if keywords.iter().any(|&k| self.has(k)) { types } else { Types::empty() }
+        };
         let implied = implied(&["properties", "patternProperties", "required"], Types::OBJECT)
             | implied(&["items", "prefixItems"], Types::ARRAY);
-        if implied == Types::NONE || self.has("type") { Types::ALL } else { implied }
+        if implied == Types::empty() || self.has("type") { Types::all() } else { implied }
     }
 
     /// The values that every `enum` and `const` lists, if there is one.

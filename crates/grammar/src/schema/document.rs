@@ -14,6 +14,8 @@ pub struct Document {
     pub places: Vec<String>,
     /// Whether a validator would misread the schema as sent: it has OpenAPI's `nullable`, or a repaired pattern.
     pub is_reinterpreted: bool,
+    /// The size of its patterns' automata, in units of up to 50 bytes.
+    pub automata: usize,
 }
 
 impl Document {

@@ -35,7 +35,7 @@ impl Field {
     /// Whether raw text is JSON of a type that the field takes. Otherwise it is a string, byte for byte.
     pub fn is_json(&self, raw: &str) -> bool {
         let is_listed = matches!(&self.text, Text::OneOf(texts) if texts.iter().any(|text| text == raw));
-        let fits = |value: &Value| self.json.as_ref().is_some_and(|json| json.0.types.has(Types::of(value)));
+        let fits = |value: &Value| self.json.as_ref().is_some_and(|json| json.0.types.intersects(Types::of(value)));
         !is_listed && serde_json::from_str(raw).is_ok_and(|value| fits(&value))
     }
 
@@ -81,7 +81,7 @@ impl Drafts {
 impl<'a> Lowering<'a> {
     pub fn fields(&mut self) -> Result<Drafts> {
         let mut shapes = self.viable_cases(&[self.document.root()])?;
-        shapes.retain(|shape| shape.types(Types::ALL).has(Types::OBJECT));
+        shapes.retain(|shape| shape.types(Types::all()).intersects(Types::OBJECT));
         let (mut drafts, mut names, mut uses) = (Drafts::default(), Vec::new(), HashMap::<_, Vec<_>>::new());
         let mut others = Vec::new();
         for shape in &shapes {
@@ -117,7 +117,10 @@ impl<'a> Lowering<'a> {
         let mut ways = Vec::new();
         for schemas in any_of {
             let cases = self.viable_cases(schemas)?;
-            if cases.iter().any(|case| case.types(case.implied_types()).has(Types::STRING) && string::is_free(case)) {
+            if cases
+                .iter()
+                .any(|case| case.types(case.implied_types()).intersects(Types::STRING) && string::is_free(case))
+            {
                 return Ok(Text::Any);
             }
             if let Terminal::Or(more) = self.strings_of(schemas, Quoting::Raw)? {
@@ -133,8 +136,8 @@ impl<'a> Lowering<'a> {
     }
 
     fn non_strings(&mut self, any_of: &[&[&'a Value]]) -> Result<(RuleId, Types)> {
-        let wanted = Types::ALL - Types::STRING;
-        let (mut alternatives, mut types) = (Vec::new(), Types::NONE);
+        let wanted = Types::all() - Types::STRING;
+        let (mut alternatives, mut types) = (Vec::new(), Types::empty());
         for schemas in any_of {
             alternatives.push(vec![Symbol::Rule(self.value(schemas.to_vec(), wanted)?)]);
             for case in self.viable_cases(schemas)? {

@@ -94,7 +94,7 @@ impl<'a> Lowering<'a> {
     fn lower(&mut self, purpose: Purpose) -> Result<Lowered> {
         let root = vec![self.document.root()];
         let (start, drafts) = match purpose {
-            Purpose::Answer => (self.value(root, Types::ALL)?, Drafts::default()),
+            Purpose::Answer => (self.value(root, Types::all())?, Drafts::default()),
             Purpose::Arguments => (self.value(root, Types::OBJECT)?, self.fields()?),
         };
         while let Some((id, schemas, types)) = self.pending.pop() {
@@ -134,7 +134,7 @@ impl<'a> Lowering<'a> {
     fn any_possible(&mut self, cases: &[Case<'a>]) -> Result<bool> {
         for case in cases {
             self.spend(case.parts.len())?;
-            if !self.alternatives(case, Types::ALL)?.is_empty() {
+            if !self.alternatives(case, Types::all())?.is_empty() {
                 return Ok(true);
             }
         }
@@ -148,22 +148,22 @@ impl<'a> Lowering<'a> {
         }
         let types = case.types(wanted) & case.implied_types();
         let mut alternatives = Vec::new();
-        if types.has(Types::NULL) {
+        if types.intersects(Types::NULL) {
             alternatives.push(vec![Symbol::token(())]);
         }
-        if types.has(Types::BOOLEAN) {
+        if types.intersects(Types::BOOLEAN) {
             alternatives.extend([true, false].map(|value| vec![Symbol::token(value)]));
         }
-        if types.has(Types::INTEGER | Types::FRACTION) {
+        if types.intersects(Types::INTEGER | Types::FRACTION) {
             alternatives.extend(self.number(case, types)?.map(|number| vec![number]));
         }
-        if types.has(Types::STRING) {
+        if types.intersects(Types::STRING) {
             alternatives.extend(self.string(case, Quoting::Json)?.map(|string| vec![string.into()]));
         }
-        if types.has(Types::ARRAY) {
+        if types.intersects(Types::ARRAY) {
             alternatives.extend(self.array(case)?);
         }
-        if types.has(Types::OBJECT) {
+        if types.intersects(Types::OBJECT) {
             alternatives.extend(self.object(case)?);
         }
         Ok(alternatives)
@@ -174,7 +174,7 @@ impl<'a> Lowering<'a> {
         self.spend(case.all("enum").filter_map(Value::as_array).map(Vec::len).sum())?;
         let Some(values) = case.listed() else { return Ok(None) };
         let (types, mut allowed) = (case.types(wanted), Vec::new());
-        for value in values.into_iter().filter(|value| types.has(Types::of(value))) {
+        for value in values.into_iter().filter(|value| types.intersects(Types::of(value))) {
             let fits = match value {
                 Value::String(text) => self.string_fits(case, text)?,
                 _ => value.as_f64().is_none_or(|number| super::number::fits(case, number)),

@@ -38,7 +38,7 @@ use serde_json::{Value, json};
 use types::Types;
 
 use crate::stack::with_deep_stack;
-use crate::{Error, Result};
+use crate::{Error, Result, Scope};
 
 const MAX_BYTES: usize = 1 << 20;
 const CACHE_BYTES: u64 = 128 << 20;
@@ -89,16 +89,16 @@ enum Purpose {
 
 impl Schema {
     /// An answer's schema.
-    pub fn new(schema: &Value, reading: impl Into<Reading>) -> Result<Self> {
-        Self::cached(schema, reading.into(), Purpose::Answer)
+    pub fn new(schema: &Value, reading: impl Into<Reading>, scope: Scope) -> Result<Self> {
+        Self::cached(schema, reading.into(), Purpose::Answer, scope)
     }
 
     /// A tool's parameters, which are always an object. A tool with `null` or `{}` takes none.
-    pub fn for_arguments(schema: &Value, reading: impl Into<Reading>) -> Result<Self> {
+    pub fn for_arguments(schema: &Value, reading: impl Into<Reading>, scope: Scope) -> Result<Self> {
         if schema.is_null() || *schema == json!({}) {
-            return Self::cached(&json!({"properties": {}}), reading.into(), Purpose::Arguments);
+            return Self::cached(&json!({"properties": {}}), reading.into(), Purpose::Arguments, scope);
         }
-        Self::cached(schema, reading.into(), Purpose::Arguments)
+        Self::cached(schema, reading.into(), Purpose::Arguments, scope)
     }
 
     /// Validates a finished answer against the schema as it was sent, if it is strict.
@@ -129,12 +129,12 @@ impl Schema {
         (&self.0.grammar, self.0.start)
     }
 
-    fn cached(schema: &Value, reading: Reading, purpose: Purpose) -> Result<Self> {
+    fn cached(schema: &Value, reading: Reading, purpose: Purpose, scope: Scope) -> Result<Self> {
         let text = serde_json::to_vec(schema).map_err(|error| Error::summary("invalid schema", error))?;
         if text.len() > MAX_BYTES {
             return Err(Error(format!("the schema is over {MAX_BYTES} bytes")));
         }
-        let key = Hasher::new().update(&[reading as u8, purpose as u8]).update(&text).finalize();
+        let key = scope.hasher().update(&[reading as u8, purpose as u8]).update(&text).finalize();
         let build = || with_deep_stack(|| Self::build(schema, reading, purpose, key, text.len()));
         CACHE.try_get_with(key, build).map_err(Arc::unwrap_or_clone)
     }
@@ -160,13 +160,16 @@ impl Schema {
         };
         let json = |start, types| grammar.is_productive(start).then(|| Self(Arc::new(part(start, types))));
         let (fields, other_fields) = drafts.finish(json);
+        let check = (reading != Reading::Lenient).then(|| Check::new(schema, &document)).transpose()?;
+        // The validator compiles every pattern, even those that the grammar never meets.
+        let fuel = fuel + bytes / 16 + check.as_ref().map_or(0, |_| document.automata / 2);
         Ok(Self(Arc::new(Built {
-            check: (reading != Reading::Lenient).then(|| Check::new(schema, &document)).transpose()?,
+            check,
             fields,
             other_fields,
             fuel,
             weight: (4096 + 8 * bytes + 64 * fuel) as u32,
-            ..part(start, Types::ALL)
+            ..part(start, Types::all())
         })))
     }
 }

@@ -36,7 +36,7 @@ pub fn fits(case: &Case, number: f64) -> bool {
 impl Lowering<'_> {
     /// None if no number fits.
     pub fn number(&mut self, case: &Case, types: Types) -> Result<Option<Symbol>> {
-        let is_integer = !types.has(Types::FRACTION);
+        let is_integer = !types.intersects(Types::FRACTION);
         let fractions = multiples::fractions(case);
         if let Some(schema) = multiples::schema(case, is_integer).filter(|_| fractions.is_none()) {
             self.spend(500)?;

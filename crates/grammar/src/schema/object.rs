@@ -47,7 +47,7 @@ impl<'a> Lowering<'a> {
         }
         let mut may_close = true;
         for Member { name, required, schemas } in members.into_iter().rev() {
-            let member = vec![Symbol::token(name), Mark(':'), Rule(self.value(schemas, Types::ALL)?)];
+            let member = vec![Symbol::token(name), Mark(':'), Rule(self.value(schemas, Types::all())?)];
             for written in 0..=counted {
                 let mut alternatives = Vec::new();
                 if has_room(written) {
@@ -129,7 +129,7 @@ impl<'a> Lowering<'a> {
             if !schemas.iter().any(|&schema| *schema == false)
                 && let Some(key) = self.other_key(case, matching.clone(), &taken)?
             {
-                alternatives.push(vec![key.into(), Mark(':'), Rule(self.value(schemas, Types::ALL)?)]);
+                alternatives.push(vec![key.into(), Mark(':'), Rule(self.value(schemas, Types::all())?)]);
             }
             taken.extend(matching);
         }

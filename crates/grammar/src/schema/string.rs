@@ -90,7 +90,7 @@ impl<'a> Lowering<'a> {
                     (Quoting::Raw, Value::String(text)) => Terminal::Literal(text.clone()),
                     _ => Terminal::Literal(value.to_string()),
                 })),
-                None if case.types(case.implied_types()).has(Types::STRING) => {
+                None if case.types(case.implied_types()).intersects(Types::STRING) => {
                     ways.extend(self.string(&case, quoting)?)
                 }
                 None => {}

@@ -19,6 +19,10 @@ static PIECE: LazyLock<Regex> = LazyLock::new(|| {
 /// In a class: a shorthand with any dashes beside it, or another escape.
 static MEMBER: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"(?s)(-?)(\\[dDsSwW])(-?)|\\.").expect("a constant regex"));
+/// What opens a lookaround or an atomic group; a backreference; or a class or an escape, which holds neither.
+static BACKTRACKING: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r"(?s)(\(\?(?:<?[=!]|>))|(\\(?:[1-9]\d*|k<[^>]*>))|\[(?:\\.|[^\]\\])*\]|\\.").expect("a constant regex")
+});
 
 /// The pattern in a form that the final check reads, and about what its automaton will cost there.
 pub fn read(pattern: &str) -> Result<(Cow<'_, str>, usize), String> {
@@ -31,7 +35,8 @@ pub fn read(pattern: &str) -> Result<(Cow<'_, str>, usize), String> {
         return Ok((pattern.into(), size));
     }
     let repaired = repair(pattern);
-    let size = size(&repaired).ok_or_else(|| format!("{} is not a valid regex", Value::from(pattern)))?;
+    let size =
+        size(&repaired).ok_or_else(|| format!("{} is not a valid regex, or is too large", Value::from(pattern)))?;
     Ok((repaired, size))
 }
 
@@ -74,10 +79,18 @@ fn without_needless_escape(piece: &str) -> &str {
 }
 
 fn size(pattern: &str) -> Option<usize> {
-    match parse(pattern) {
-        Some(hir) => Some(256 + 16 * pattern.len() + unrolled(&hir)),
-        None => jsonschema::validator_for(&json!({"pattern": pattern})).is_ok().then_some(MAX_SIZE / 8),
+    if let Some(hir) = parse(pattern) {
+        return Some(256 + 16 * pattern.len() + unrolled(&hir));
     }
+    // Each stretch between lookarounds and backreferences becomes an automaton, and nothing else limits their sum.
+    let mut stretches = 1;
+    let regular = BACKTRACKING.replace_all(pattern, |found: &Captures| {
+        stretches += found.iter().skip(1).flatten().count();
+        if found.get(1).is_some() { "(?:" } else { found.get(2).map_or(&found[0], |_| "a") }.to_owned()
+    });
+    let unrolled = Some(unrolled(&parse(&regular)?)).filter(|&size| size < MAX_SIZE)?;
+    let is_valid = jsonschema::validator_for(&json!({"pattern": pattern})).is_ok();
+    is_valid.then_some(512 * stretches + 16 * pattern.len() + unrolled)
 }
 
 fn unrolled(hir: &Hir) -> usize {

@@ -9,7 +9,7 @@ use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use serde_json::Value;
-use tallow_grammar::{Compiler, Error, Matcher, Rule, Schema, Spacing};
+use tallow_grammar::{Compiler, Error, Matcher, Reading, Rule, Schema, Scope, Spacing};
 
 pub const END: u32 = 256;
 pub const CONTROL: u32 = 257;
@@ -22,7 +22,7 @@ pub static TOKENS: LazyLock<Vec<Vec<u8>>> = LazyLock::new(|| {
     let control = [b"\xFF<end>".to_vec(), b"\xFF<control>".to_vec()];
     (0..=255).map(|byte| vec![byte]).chain(control).chain(WORDS.map(Vec::from)).collect()
 });
-pub static COMPILER: LazyLock<Compiler> = LazyLock::new(|| Compiler::new(&TOKENS, &[END], Box::new(tokenize)).unwrap());
+static COMPILER: LazyLock<Compiler> = LazyLock::new(|| Compiler::new(&TOKENS, &[END], tokenize).unwrap());
 
 /// Takes the longest token at each step.
 pub fn tokenize(text: &str) -> Vec<u32> {
@@ -43,13 +43,25 @@ pub fn allowed(mask: &[u32]) -> Vec<u32> {
     tokens
 }
 
+pub fn for_answer(schema: &Value, reading: impl Into<Reading>) -> Result<Schema, Error> {
+    Schema::new(schema, reading, Scope::default())
+}
+
+pub fn for_arguments(schema: &Value, reading: impl Into<Reading>) -> Result<Schema, Error> {
+    Schema::for_arguments(schema, reading, Scope::default())
+}
+
+pub fn start(rule: &Rule) -> Result<Matcher, Error> {
+    COMPILER.compile(rule, Scope::default())
+}
+
 pub fn json(schema: Value) -> Rule {
-    Rule::Json(Schema::new(&schema, true).unwrap(), Spacing::Compact)
+    Rule::Json(for_answer(&schema, true).unwrap(), Spacing::Compact)
 }
 
 /// Whether a model could write this text and then stop.
 pub fn accepts(rule: &Rule, text: &str) -> bool {
-    let mut matcher = COMPILER.compile(rule).unwrap();
+    let mut matcher = start(rule).unwrap();
     matcher.accept_bytes(text.as_bytes()).is_ok() && allowed(&matcher.mask().unwrap()).contains(&END)
 }
 
@@ -96,5 +108,5 @@ impl Walker<'_> {
 }
 
 pub fn walk(rule: &Rule, seed: u64) -> Result<Option<String>, Error> {
-    Walker { tokens: &TOKENS, end: END, max_tokens: 8192 }.walk(COMPILER.compile(rule)?, seed, Matcher::mask)
+    Walker { tokens: &TOKENS, end: END, max_tokens: 8192 }.walk(start(rule)?, seed, Matcher::mask)
 }
