@@ -7,7 +7,7 @@ use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use serde_json::{Map, Value, json};
 use tallow_api::{Body, ChatRequest, Format, Frames, MessagesRequest, ResponsesRequest, Writer};
-use tallow_chat::{ChatFormat, Finish, FormatSource, Result};
+use tallow_chat::{ChatFormat, Finish, FormatSource, Message, Part, Result};
 
 use crate::chat_tests::{END, built_in};
 use crate::grammar_tests::allowed;
@@ -78,7 +78,12 @@ pub fn run(input: &[u8]) {
 }
 
 fn serve<F: Format>(input: &[u8], model: &ChatFormat) -> Result<()> {
-    let (request, mut writer) = Body::<F>::parse(input)?.translate("model")?;
+    let (mut request, mut writer) = Body::<F>::parse(input)?.translate("model")?;
+    for part in request.messages.iter_mut().flat_map(Message::parts_mut) {
+        if let Part::Attachment(_) = part {
+            *part = Part::Text("What the file says.".into());
+        }
+    }
     let vocabulary = &model.vocabulary;
     request.check(vocabulary.size())?;
     let (shape, prompt) = (model.shape(&request)?, model.prompt(&request)?);
