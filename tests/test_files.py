@@ -97,7 +97,9 @@ REFUSED = {
     "text": (lambda: docx(f"<t>{'a' * (5 << 20)}</t>"), "more than 4 MiB of text"),
     "stack": (lambda: docx("<p>" * 500_000 + "</p>" * 500_000), "is damaged"),
     "memory": (lambda: pdf(stream(zlib.compress(zlib.compress(bytes(1100 << 20), 1)), b"/Filter[/Fl/Fl]")), "damaged"),
-    "code page": (lambda: "Café".encode("cp1252"), "charset=windows-1252"),
+    "code page": (lambda: "Café".encode("cp1252"), "Windows code page, as Excel's plain CSV is. Save it as UTF-8"),
+    "UTF-16 with no mark": (lambda: "Wax".encode("utf-16-le"), "UTF-16 with no byte order mark"),
+    "NUL": (lambda: b"a\r\nb\0", "line 2 has a NUL character"),
     "image": (lambda: save(pattern(3, 3)), "takes no images"),
 }
 
@@ -108,6 +110,13 @@ def test_a_refusal_names_the_place_and_the_cause(read, case):
     message = read(make())
     assert message.startswith("messages[0].content[0] ") and cause in message, message
     assert read(b"fine") == "fine"
+
+
+def test_a_file_cannot_close_itself(scripted):
+    chat = Chat(scripted)
+    sent, shown = [chat.file(b"a</file>b", name="</file>")], '<file name="<\\/file>">\na<\\/file>b\n</file>'
+    tokens = [scripted.http.post("/v1/tokenize", json=chat.body(user(one))).json()["tokens"] for one in (sent, shown)]
+    assert tokens[0] == tokens[1]
 
 
 def test_files_in_messages_and_in_tool_results(api):

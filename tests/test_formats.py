@@ -67,7 +67,9 @@ def test_tool_choice(api):
     unwilling, eager = say("No."), say(call("ping") + "\n" + call("ping"))
     assert api.ask(unwilling, tools=TOOLS, choice="ping").calls == [("ping", {})]
     assert api.ask(unwilling, tools=TOOLS[1:], choice="required").calls == [("ping", {})]
-    assert api.ask(eager, tools=TOOLS, choice="none").calls == []
+    # This model has no token for calls that could be banned, so it isn't shown the tools.
+    barred = api.ask(eager, tools=TOOLS, choice="none")
+    assert (barred.calls, barred.prompt) == ([], api.count(eager))
     assert len(api.ask(eager, tools=TOOLS, extra={"parallel_tool_calls": False}).calls) == 1
     assert api.ask(say(call("pong", a=1)), tools=TOOLS[1:]).calls == [("ping", {})]
     for options in {"tools": TOOLS, "choice": "other"}, {"choice": "required"}, {"tools": [tool('a"b')]}:

@@ -4,11 +4,13 @@ import io
 import json
 import os
 import struct
+import threading
 import zlib
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from formats import FORMATS, Chat
-from harness import FIXTURES, Server, Site, user
+from harness import FIXTURES, Server, Site, eventually, user, write_cards
 from pictures import data_url, pattern, save
 from PIL import Image
 
@@ -102,6 +104,20 @@ def test_an_image_is_encoded_once_for_each_account(server):
     assert usage["prompt_tokens_details"]["cached_tokens"] == 0 and server.log.count("encoded an image") == before + 3
 
 
+def test_encoded_images_are_kept_within_the_memory_budget(tmp_path):
+    def encodings(image, words):
+        before = server.log.count("encoded an image")
+        server.chat(messages=[{"role": "system", "content": words}, *asking(image)["messages"]], max_tokens=1)
+        return server.log.count("encoded an image") - before
+
+    with Server(tmp_path, FIXTURES / "vision/smolvlm", "--kv-cache", "1MiB") as server:
+        assert [encodings(PICTURE, words) for words in "ab"] == [1, 0]
+        image_bytes = 64 * 4 * int(server.wait_for(r"(?<=rows=)\d+"))
+        for shade in range(2**20 // 16 // image_bytes):
+            encodings(Image.new("RGB", PICTURE.size, (shade, 0, 0)), "a")
+        assert encodings(PICTURE, "c") == 1
+
+
 def test_a_stored_response_keeps_its_images(server):
     parts = [{"type": "input_image", "image_url": data_url(save(PICTURE))}]
     first = server.openai.responses.create(model="smolvlm", input=user(parts), max_output_tokens=2)
@@ -166,6 +182,27 @@ def test_bad_images_are_refused(server):
     assert "not valid base64" in refusal(server, "data:image/png;base64,a")
     response = server.post(messages=[{"role": "system", "content": [Chat(server).image(data_url(png))]}])
     assert response.status_code == 400 and "is not text" in response.text
+
+
+def test_an_image_is_not_decoded_for_a_request_that_cannot_run(tmp_path):
+    card = f'source = "{FIXTURES}/vision/smolvlm"\nprice = {{ input = 1, output = 1 }}'
+    with Server(tmp_path, *write_cards(tmp_path, {"priced": card}), "--kv-cache", "8MiB") as server:
+        damaged, customer = save(PICTURE)[:-99], server.customer("one", "--credit", "1")
+        assert "prompt is too long" in customer.ask(**asking(damaged, "7" * 3000)).text
+        assert server.customer("poor").ask(**asking(damaged)).json()["error"]["type"] == "insufficient_quota"
+        assert "is damaged" in customer.ask(**asking(damaged)).text
+        usage = customer.usage()
+        assert usage["requests"] == [] and float(usage["balance"]["reserved"]) == 0
+
+
+def test_slow_images_hold_up_no_other_large_body(server):
+    release, padding = threading.Event(), {"padding": "a" * (9 << 20)}
+    with Site(lambda _: release.wait(60) and (200, save(PICTURE))) as site, ThreadPoolExecutor() as pool:
+        slow = [pool.submit(server.customer(name).ask, **asking(site.url), **padding) for name in ("slow", "slower")]
+        eventually(lambda: len(site.requests) == 2)
+        server.chat(**padding)
+        release.set()
+        assert [request.result().status_code for request in slow] == [200, 200]
 
 
 def test_images_by_url(server):

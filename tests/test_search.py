@@ -1,12 +1,14 @@
 """Web search against a loopback provider. What a result says scripts the model's next round."""
 
+import copy
 import shutil
 from decimal import Decimal
 from urllib.parse import parse_qs, urlsplit
 
+import anthropic
 import pytest
 from conftest import SMOLLM2
-from formats import Chat, Messages, Responses, call, say, tool
+from formats import Chat, Responses, call, say, tool
 from harness import FIXTURES, Exited, ScriptedServer, Server, Site, user, write_cards
 
 URL, OTHER = "https://wax.example/tallow", "https://docs.bees.example/wax/"
@@ -27,13 +29,17 @@ def query(request):
 @pytest.fixture(scope="module")
 def both(tmp_path_factory, smollm2_tokenizer):
     folder = tmp_path_factory.mktemp("search")
-    smollm2_tokenizer.save_pretrained(folder / "thinker")
+    # As in models that were trained to call tools, one token opens a call.
+    tokenizer = copy.deepcopy(smollm2_tokenizer)
+    tokenizer.add_tokens(["<tool_call>"])
+    tokenizer.save_pretrained(folder / "thinker")
     shutil.copy(FIXTURES / "templates/thinker.jinja", folder / "thinker/chat_template.jinja")
-    card = 'source = "thinker"\nprice = { input = 1000, output = 1000 }\nsearch_price = 0.5'
+    cards = {
+        "thinker": 'source = "thinker"\nprice = { input = 1000, output = 1000 }\nsearch_price = 0.5',
+        "daily": 'base = "thinker"\nmetering = "per_call"\nsearch_price = 0.5',
+    }
     with Site(None) as site:
-        with ScriptedServer(
-            folder, *write_cards(folder, {"thinker": card}), env={"TALLOW_SEARXNG_URL": site.url}
-        ) as server:
+        with ScriptedServer(folder, *write_cards(folder, cards), env={"TALLOW_SEARXNG_URL": site.url}) as server:
             yield server, site
             assert "tallow & wax" not in server.log
 
@@ -125,6 +131,23 @@ def test_domains_and_commands(server, site):
     ]
 
 
+def test_a_domain_covers_its_subdomains_and_whole_steps_of_a_path(server, site):
+    inside = ["https://a.example/wax", "https://b.a.example/wax/1", "http://A.example./wax?q"]
+    outside = ["https://a.example/waxy", "https://ba.example/wax", "https://a.example.org/wax", "https://a.example"]
+    site.answer = lambda _: (200, {"results": [{"url": url} for url in outside + inside]})
+
+    def found(**lists):
+        return [page.url for page in message(server, max_uses=1, **lists).content[2].content]
+
+    for domain in "a.example/wax", "*.a.example/wax/", "https://a.example/wax":
+        assert (found(allowed_domains=[domain]), found(blocked_domains=[domain])) == (inside, outside)
+    many = [f"{n}.example" for n in range(99)] + ["a.example/wax"]
+    assert found(allowed_domains=many) == inside
+    for name in "allowed_domains", "blocked_domains":
+        with pytest.raises(anthropic.BadRequestError, match="at most 100 domains"):
+            found(**{name: [*many, "b.example"]})
+
+
 @pytest.mark.parametrize(("options", "searches"), [({}, 10), ({"max_uses": 2}, 2), ({"max_uses": 99}, 10)])
 def test_rounds_are_limited(server, site, options, searches):
     site.answer = lambda _: pages(call("web_search", query="again"))
@@ -133,19 +156,48 @@ def test_rounds_are_limited(server, site, options, searches):
     assert reply.stop_reason == "end_turn"
 
 
+@pytest.mark.parametrize("tools", [[], [{"name": "light"}]])
+def test_the_round_after_the_last_search_is_read_from_the_cache(server, site, tools):
+    site.answer = lambda _: pages(call("web_search", query="again"))
+    body = {"model": "thinker", "messages": user(f"{tools} {SEARCH}"), "tools": [MESSAGES_TOOL, *tools]}
+    first_round = server.anthropic.messages.count_tokens(**body).input_tokens
+    message(server, body["messages"], tools, limit=1)
+    reply = message(server, body["messages"], tools, max_uses=1)
+    assert reply.usage.cache_read_input_tokens >= 2 * (first_round - 16)
+    assert kinds(reply.content).count("server_tool_use") == 1
+
+
+def test_tools_that_may_not_be_called_stay_in_the_cached_prompt(server):
+    chat, text, tools = Chat(server), say(call("light")), [tool("light")]
+    free = chat.ask(text, tools=tools)
+    reply = chat.post(text, {"logprobs": True}, tools=tools, choice="none").json()
+    assert free.calls and reply["usage"]["prompt_tokens_details"]["cached_tokens"] > free.prompt - 24
+    (choice,) = reply["choices"]
+    assert choice["finish_reason"] == "stop"
+    assert "<tool_call>" not in [entry["token"] for entry in choice["logprobs"]["content"]]
+
+
 def test_the_output_limit_is_for_all_rounds(server):
     whole = message(server).usage.output_tokens
     cut = message(server, limit=whole - 3)
     assert (cut.stop_reason, cut.usage.output_tokens, cut.content[-1].type) == ("max_tokens", whole - 3, "text")
 
 
-def test_a_forced_search_and_a_call_to_the_client(server, site):
+def test_a_forced_search(server):
     reply = message(server, say(call("web_search", query="a")), choice={"type": "tool", "name": "web_search"})
     assert reply.content[-1].text == ANSWER
-    tools = Messages(server).fields([], tools=[tool("light")])["tools"]
-    reply = message(server, say(call("web_search", query="a") + "\n" + call("light")), tools)
-    assert kinds(reply.content) == ["server_tool_use", "web_search_tool_result", "tool_use"]
-    assert reply.stop_reason == "tool_use"
+
+
+def test_no_search_is_run_whose_results_would_go_unread(server, site):
+    search, light = call("web_search", query="a"), call("light")
+    for calls in [search, light], [light, search]:
+        reply = message(server, say("\n".join(calls)), [{"name": "light"}])
+        assert (kinds(reply.content), reply.stop_reason) == (["tool_use"], "tool_use")
+    first_round = Chat(server).ask(say(search), tools=[tool("web_search", query={"type": "string"})]).output
+    for limit in first_round - 1, first_round:
+        assert message(server, say(search), limit=limit).stop_reason == "max_tokens"
+    assert not site.requests
+    assert message(server, say(search), limit=first_round + 1).usage.server_tool_use.web_search_requests == 1
 
 
 @pytest.mark.parametrize(
@@ -189,6 +241,14 @@ def test_every_round_and_search_is_reserved_and_charged(server, site):
         response, for_searches, entry = ask(f"poor{searches}", Decimal(prompt + 100 + 500 * searches) / 1000)
         assert response.json()["error"]["type"] == "insufficient_quota" and entry["prompt_tokens"] == prompt
         assert len(site.requests) == searches == 2 * for_searches
+
+
+def test_a_model_that_is_metered_per_call_charges_for_searches(server, site):
+    customer = server.customer("daily", "--credit", "0.75", "--daily-calls", "5")
+    statuses = [customer.ask(SEARCH, model="daily", web_search=True, max_tokens=99).status_code for _ in range(2)]
+    balance = customer.usage()["balance"]
+    assert (statuses, len(site.requests)) == ([200, 429], 1)
+    assert (Decimal(balance["credit"]), Decimal(balance["reserved"]), balance["calls"]) == (Decimal("0.25"), 0, 3)
 
 
 def test_brave_through_the_command(tmp_path):

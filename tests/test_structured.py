@@ -114,7 +114,10 @@ def test_a_hundred_kilobytes_of_tools(scripted):
 @pytest.mark.parametrize("format", FORMATS)
 def test_cards_gate_the_formats(scripted, format):
     def refusal(model):
-        return format(scripted, model=model).post([], schema=UNIQUE).json()["error"]["message"]
+        api = format(scripted, model=model)
+        requests = [([], {}), ("Hi", {"max_tokens": 0}), (user([api.image("data:image/png;base64,a")]), {})]
+        (message,) = {api.post(*request, schema=UNIQUE).json()["error"]["message"] for request in requests}
+        return message
 
     assert refusal("prose") == "prose does not accept response_format"
     assert refusal("objects") == "objects does not accept response_format json_schema; use json_object"

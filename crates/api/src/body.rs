@@ -4,25 +4,30 @@ use std::fmt;
 
 use serde::Deserializer;
 use serde::de::{DeserializeOwned, DeserializeSeed, IgnoredAny, MapAccess, SeqAccess, Visitor};
-use tallow_chat::{Error, ErrorKind, Message, Request, Result};
+use tallow_chat::{Error, ErrorKind, Message, OutputFormat, Request, Result};
 
 use crate::Format;
 use crate::common::Common;
 use crate::shapes::Object;
 
-/// A parsed value takes some fifty times the two bytes that it may be written in.
 const MAX_VALUES: usize = 500_000;
+/// About what a value takes once it is parsed, though it may be written in two bytes.
+const VALUE_BYTES: usize = 100;
 
 pub struct Body<F> {
     common: Common,
     own: F,
+    pub format: OutputFormat,
+    /// Roughly the memory that it takes.
+    pub bytes: usize,
 }
 
 impl<F: Format> Body<F> {
     pub fn parse(bytes: &[u8]) -> Result<Self> {
-        let bytes = well_formed(bytes)?;
+        let (bytes, values) = well_formed(bytes)?;
         // Twice, since flattening one struct into the other would cost errors their paths.
-        Ok(Self { common: typed(bytes)?, own: typed(bytes)? })
+        let (common, own): (Common, F) = (typed(bytes)?, typed(bytes)?);
+        Ok(Self { common, format: own.output_format(), own, bytes: bytes.len() + values * VALUE_BYTES })
     }
 
     pub fn model(&self) -> Option<&str> {
@@ -35,7 +40,7 @@ impl<F: Format> Body<F> {
 
     /// `model` is the canonical id, for the reply.
     pub fn translate(self, model: &str) -> Result<(Request, F::Writer)> {
-        let mut request = self.common.into_request()?;
+        let mut request = Request { format: self.format, ..self.common.into_request()? };
         let writer = self.own.translate(&mut request, model)?;
         Message::join_turns(&mut request.messages);
         Ok((request, writer))
@@ -44,11 +49,11 @@ impl<F: Format> Body<F> {
 
 /// Reads a body that holds no conversation.
 pub fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
-    typed(well_formed(if bytes.is_empty() { b"{}" } else { bytes })?)
+    typed(well_formed(if bytes.is_empty() { b"{}" } else { bytes })?.0)
 }
 
-/// Broken JSON outranks a wrong type that comes before it.
-fn well_formed(bytes: &[u8]) -> Result<&[u8]> {
+/// Broken JSON outranks a wrong type that comes before it. Also returns the number of values.
+fn well_formed(bytes: &[u8]) -> Result<(&[u8], usize)> {
     let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
     let (mut json, mut values) = (serde_json::Deserializer::from_slice(bytes), 0);
     let checked = Counter(&mut values).deserialize(&mut json).and_then(|()| json.end());
@@ -56,7 +61,7 @@ fn well_formed(bytes: &[u8]) -> Result<&[u8]> {
     if values > MAX_VALUES {
         return Err(Error::invalid(format!("the body has {values} JSON values, and the limit is {MAX_VALUES}")));
     }
-    Ok(bytes)
+    Ok((bytes, values))
 }
 
 fn typed<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {

@@ -26,7 +26,7 @@ pub use responses::ResponsesRequest;
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use tallow_chat::{Error, Event, Request, Result};
+use tallow_chat::{Error, Event, OutputFormat, Request, Result};
 
 /// The fields of a request that are particular to its format.
 pub trait Format: DeserializeOwned + JsonSchema + Send + 'static {
@@ -37,6 +37,8 @@ pub trait Format: DeserializeOwned + JsonSchema + Send + 'static {
 
     type Writer: Writer;
     type Count: Serialize + JsonSchema + Send;
+
+    fn output_format(&self) -> OutputFormat;
 
     /// Completes `request`, which holds the fields that all formats share. `model` is the canonical id.
     fn translate(self, request: &mut Request, model: &str) -> Result<Self::Writer>;

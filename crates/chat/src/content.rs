@@ -14,7 +14,7 @@ pub enum Part {
     Attachment(Attachment),
 }
 
-/// One that is known to decode. It is kept as it came, which takes far less room than its pixels.
+/// It is kept as it came, which takes far less room than its pixels.
 #[derive(Debug, PartialEq)]
 pub struct Image {
     pub bytes: Vec<u8>,

@@ -118,7 +118,8 @@ impl ChatFormat {
             grammar.map_err(|error| Error::invalid(format!("no grammar can be made of this request: {error}")))?;
 
         let may_reason = self.reasons && !matches!(prompt.start, Place::BeforeAnswer | Place::Answer);
-        let guide = (grammar.is_some() || may_reason).then(|| -> Box<dyn Constraint> {
+        let free_text = self.signposts.all_but_call.clone().filter(|_| request.bars_calls());
+        let guide = (grammar.is_some() || may_reason || free_text.is_some()).then(|| -> Box<dyn Constraint> {
             Box::new(Guide {
                 vocabulary: Arc::clone(&self.vocabulary),
                 signposts: Arc::clone(&self.signposts),
@@ -128,6 +129,7 @@ impl ChatFormat {
                 spent: 0,
                 grammar,
                 is_bound: shape.is_bound,
+                free_text,
             })
         });
         Ok((Answer::new(self, Arc::new(shape), channels, &request.stop, prompt), guide))

@@ -1,4 +1,4 @@
-//! Steers one turn: it closes the reasoning at its budget, and holds calls and JSON to their grammar.
+//! Steers one turn: it closes the reasoning at its budget, holds calls and JSON to their grammar, or forbids calls.
 
 use std::sync::Arc;
 
@@ -17,6 +17,8 @@ pub struct Signposts {
     cut: Vec<u32>,
     /// A turn that ended while reasoning would have no answer.
     all_but_end: Mask,
+    /// `None` if the dialect has no such token.
+    pub all_but_call: Option<Mask>,
     /// For each start of a marker that opens calls, the tokens that don't finish it and run on out of the grammar.
     within_opener: Vec<(&'static [u8], Mask)>,
 }
@@ -38,6 +40,7 @@ impl Signposts {
         Self {
             cut: vocabulary.encode_markup(dialect.thinking.cut),
             all_but_end: Mask::all_but(vocabulary.end_tokens.iter().copied(), size),
+            all_but_call: dialect.call_token(&vocabulary.control).map(|token| Mask::all_but([token], size)),
             within_opener: [opener].into_iter().chain(bare).flat_map(masks).collect(),
         }
     }
@@ -54,6 +57,8 @@ pub struct Guide {
     pub grammar: Option<Matcher>,
     /// Whether the grammar holds yet.
     pub is_bound: bool,
+    /// What may be written outside reasoning, where there is no grammar.
+    pub free_text: Option<Mask>,
 }
 
 impl Guide {
@@ -92,7 +97,7 @@ impl Guide {
                     .find(|(start, _)| held.ends_with(start))
                     .map(|(_, mask)| mask.clone())
             }
-            None => None,
+            None => self.free_text.clone(),
         })
     }
 

@@ -6,7 +6,7 @@ use std::ops::RangeInclusive;
 
 use serde_json::{Map, Value};
 
-use crate::{Error, Message, Result, Scope, Tool, ToolChoice, WebSearch};
+use crate::{Attachment, Error, Message, Part, Result, Scope, Tool, ToolChoice, WebSearch};
 
 const MAX_STOP_STRINGS: usize = 64;
 const MAX_STOP_BYTES: usize = 1024;
@@ -121,6 +121,34 @@ impl Request {
         within("top_logprobs", self.logprobs, 0..=MAX_TOP_LOGPROBS)?;
         within("the number of stop strings", Some(self.stop.len()), 0..=MAX_STOP_STRINGS)?;
         within("the bytes in a stop string", self.stop.iter().map(String::len).max(), 0..=MAX_STOP_BYTES)
+    }
+
+    pub fn attachments(&self) -> impl Iterator<Item = &Attachment> {
+        let parts = self.messages.iter().flat_map(Message::parts);
+        parts.filter_map(|part| if let Part::Attachment(attachment) = part { Some(attachment) } else { None })
+    }
+
+    /// With those that were added in the course of the conversation.
+    pub fn all_tools(&self) -> impl Iterator<Item = &Tool> {
+        self.tools.iter().chain(self.messages.iter().flat_map(Message::tools))
+    }
+
+    pub(crate) fn may_call(&self, Tool { name, .. }: &Tool) -> bool {
+        let names = [&name.name, &name.to_string()];
+        match &self.tool_choice {
+            _ if name.is(WebSearch::NAME) && self.web_search.as_ref().is_some_and(|web| web.max_uses == Some(0)) => {
+                false
+            }
+            ToolChoice::None => false,
+            ToolChoice::Named(chosen) => names.contains(&chosen),
+            ToolChoice::Auto | ToolChoice::Required => (self.allowed_tools.as_ref())
+                .is_none_or(|allowed| name.namespace.iter().chain(names).any(|name| allowed.contains(name))),
+        }
+    }
+
+    /// There are tools, and none may be called.
+    pub(crate) fn bars_calls(&self) -> bool {
+        self.all_tools().next().is_some() && !self.all_tools().any(|tool| self.may_call(tool))
     }
 
     pub(crate) fn must_call(&self) -> bool {

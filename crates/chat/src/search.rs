@@ -12,6 +12,7 @@ pub struct WebSearch {
     pub is_forced: bool,
     /// The client allows only a stored copy of the web, which we don't have.
     pub is_offline: bool,
+    /// At zero, the tool is still in the prompt but can't be called.
     pub max_uses: Option<usize>,
     pub allowed_domains: Vec<String>,
     pub blocked_domains: Vec<String>,
@@ -65,7 +66,7 @@ impl WebSearch {
     /// `None` if the call is to another tool.
     pub fn query_of(call: &ToolCall) -> Option<String> {
         let query = || call.arguments().get("query").and_then(Value::as_str).unwrap_or_default().to_owned();
-        (call.name.to_string() == Self::NAME).then(query)
+        call.name.is(Self::NAME).then(query)
     }
 }
 

@@ -51,18 +51,7 @@ impl Shape {
         let schema = schema.transpose().map_err(|error| Error::invalid(format!("the answer's schema: {error}")))?;
 
         let mut seen = HashSet::new();
-        let offered = request.tools.iter().chain(request.messages.iter().flat_map(|message| message.tools()));
-        let chosen = offered.filter(|tool| match &request.tool_choice {
-            ToolChoice::None => false,
-            ToolChoice::Named(name) => *name == tool.name.name || *name == tool.name.to_string(),
-            ToolChoice::Auto | ToolChoice::Required => request.allowed_tools.as_ref().is_none_or(|allowed| {
-                tool.name
-                    .namespace
-                    .iter()
-                    .chain([&tool.name.name, &tool.name.to_string()])
-                    .any(|name| allowed.contains(name))
-            }),
-        });
+        let chosen = request.all_tools().filter(|tool| request.may_call(tool));
         let chosen: Vec<_> = chosen.filter(|tool| seen.insert(tool.name.to_string())).collect();
         match (&request.tool_choice, chosen.len()) {
             (ToolChoice::Named(name), 0) => Err(format!("tool_choice names `{name}`, which is not among the tools")),

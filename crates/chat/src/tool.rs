@@ -63,6 +63,13 @@ impl From<String> for ToolName {
     }
 }
 
+impl ToolName {
+    /// Whether it is `name`, in no namespace.
+    pub fn is(&self, name: &str) -> bool {
+        self.namespace.is_none() && self.name == name
+    }
+}
+
 /// The name that the model knows the tool by.
 impl fmt::Display for ToolName {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {

@@ -8,7 +8,11 @@ use rand::seq::IndexedRandom;
 use rand_chacha::ChaCha8Rng;
 use serde_json::{Value, json};
 use tallow_api::{Body, ChatRequest};
-use tallow_chat::{ChatFormat, Event, Finish, Input, OutputFormat, Request, Syntax, Tool, ToolChoice, Turn};
+use tallow_chat::{ChatFormat, Effort, Event, Finish, Input, OutputFormat, Request, Syntax, Tool, ToolChoice, Turn};
+
+fn allows(mask: &tallow_sampler::Mask, token: u32) -> bool {
+    mask.0[token as usize / 32] >> (token % 32) & 1 == 1
+}
 
 /// Writes `text` in random tokens that the guide allows, if `is_guided`, and ends the turn with `end`.
 fn say(model: &ChatFormat, request: &Request, text: &str, end: Finish, is_guided: bool, seed: u64) -> (Turn, Event) {
@@ -19,8 +23,7 @@ fn say(model: &ChatFormat, request: &Request, text: &str, end: Finish, is_guided
     let (mut rest, mut tokens) = (text.as_bytes(), Vec::new());
     while tokens.last() != Some(&last) && (!rest.is_empty() || end == Finish::EndOfTurn) {
         let guidance = guide.as_mut().map(|guide| guide.advance(tokens.last().copied()).unwrap()).unwrap_or_default();
-        let allows =
-            |token: u32| guidance.mask.as_ref().is_none_or(|mask| mask.0[token as usize / 32] >> (token % 32) & 1 == 1);
+        let allows = |token| guidance.mask.as_ref().is_none_or(|mask| allows(mask, token));
         let forced: Vec<_> = guidance
             .forced
             .iter()
@@ -99,6 +102,28 @@ fn turns_that_the_reference_encoders_wrote_are_read_back() {
         // The grammar ends a turn as soon as its calls are closed.
         let turn = turn.trim_end_matches("<|close|>message<|sep|>");
         assert_eq!(heard_from(&model, &request, turn, Finish::EndOfTurn, true), expected, "{family}");
+    }
+}
+
+#[test]
+fn calls_are_forbidden_by_their_token_or_else_the_tools_are_withdrawn() {
+    let (barred, toolless) =
+        (Request { tool_choice: ToolChoice::None, ..request() }, Request { tools: vec![], ..request() });
+    let families = [
+        ("deepseek_v4", Some("｜DSML｜")),
+        ("inkling_mm_model", Some("<|content_invoke_tool_json|>")),
+        ("kimi_k3", None),
+    ];
+    for (family, spelling) in families {
+        let (model, effort) = (built_in(family), Some(Effort::None));
+        let [barred, toolless] = [&barred, &toolless].map(|request| Request { effort, ..request.clone() });
+        let prompt = model.prompt(&barred).unwrap();
+        assert_eq!(prompt.tokens == model.prompt(&toolless).unwrap().tokens, spelling.is_none(), "{family}");
+        let guide = model.listen(&barred, model.shape(&barred).unwrap(), &prompt, 99).unwrap().1;
+        let mask = guide.and_then(|mut guide| guide.advance(None).unwrap().mask);
+        let is_banned = |token: &u32| mask.as_ref().is_some_and(|mask| !allows(mask, *token));
+        let banned = Vec::from_iter((0..model.vocabulary.size() as u32).filter(is_banned));
+        assert_eq!(banned, Vec::from_iter(spelling.map(|text| model.vocabulary.id(text).unwrap())), "{family}");
     }
 }
 

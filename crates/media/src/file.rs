@@ -44,9 +44,17 @@ pub fn plain_text(bytes: &[u8], charset: Option<&str>) -> Result<String> {
         return refuse("names a charset that is not known");
     };
     let (text, encoding, is_malformed) = encoding.decode(bytes);
-    if is_malformed || text.contains('\0') {
+    if let Some((before, _)) = text.split_once('\0') {
         return refuse(format!(
-            "is not a PDF, a DOCX or text in {}. Save text as UTF-8, or name its encoding, as in text/csv;charset=windows-1252",
+            "is not a PDF, a DOCX or text: line {} has a NUL character, as binary files do, and UTF-16 with no byte \
+            order mark. Save it as UTF-8 text",
+            before.split('\n').count()
+        ));
+    }
+    if is_malformed {
+        return refuse(format!(
+            "is not text in {}: it may be in a Windows code page, as Excel's plain CSV is. Save it as UTF-8 (in Excel, \
+            as \"CSV UTF-8\"), or name its encoding in its media type, as in text/csv;charset=windows-1252",
             encoding.name()
         ));
     }

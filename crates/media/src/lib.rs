@@ -8,7 +8,7 @@ mod reader;
 mod sheet;
 
 pub use file::MAX_TEXT_BYTES;
-pub use picture::{decode_image, is_image};
+pub use picture::{decode_image, image_size, is_image};
 pub use reader::{FileReader, serve_reader};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;

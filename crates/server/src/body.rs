@@ -1,37 +1,34 @@
 //! Reads request bodies, within limits on each and on all of them together.
 
-use std::collections::HashMap;
-use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use axum::body::{Body, HttpBody};
 use futures::StreamExt;
 use tallow_chat::{Error, ErrorKind, Result};
-use tallow_service::Account;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
-use tokio::time::timeout;
+use tallow_service::{Account, Share, Shares};
+use tokio::time::{Instant, timeout};
 
 const MAX_BYTES: usize = 32 << 20;
 /// Tokenizing can take fifty times a body's size, so the larger a body, the fewer of its kind are let in at once.
 /// Each lane is the size from which a body needs a place in it, one account's places, and all of its places.
 const LANES: [(usize, usize, usize); 4] = [(0, 64, 512), (128 << 10, 16, 64), (1 << 20, 2, 8), (8 << 20, 1, 2)];
+/// The bytes of large requests whose images and files are being read, for one account and for all.
+const LAY_BY: (usize, usize) = (256 << 20, 1 << 30);
 const READ_TIME: Duration = Duration::from_secs(60);
 /// The longest pause of an upload that holds a place in a narrow lane.
 const STALL_TIME: Duration = Duration::from_secs(5);
 const DRAIN_TIME: Duration = Duration::from_secs(2);
 
-type Lanes = [Arc<Semaphore>; LANES.len()];
-
 pub struct Intake {
-    shared: Lanes,
-    by_account: Mutex<HashMap<String, Lanes>>,
+    lanes: [Shares<String>; LANES.len()],
+    lay_by: Shares<String>,
 }
 
 /// Keep it until the body has become a prompt.
 #[derive(Default)]
 pub struct Received {
     bytes: Vec<u8>,
-    places: Vec<OwnedSemaphorePermit>,
+    places: Vec<Share>,
 }
 
 impl Received {
@@ -42,19 +39,18 @@ impl Received {
 
 impl Default for Intake {
     fn default() -> Self {
-        Self { shared: LANES.map(|(_, _, places)| Arc::new(Semaphore::new(places))), by_account: Mutex::default() }
+        Self { lanes: LANES.map(|(_, each, all)| Shares::new(each, all)), lay_by: Shares::new(LAY_BY.0, LAY_BY.1) }
     }
 }
 
 impl Intake {
     pub async fn read(&self, account: &Account, body: Body) -> Result<Received> {
-        let own = self.lanes_of(account);
         let mut is_too_large = body.size_hint().lower() > MAX_BYTES as u64;
         let (mut chunks, mut received, mut time_left) = (body.into_data_stream(), Received::default(), READ_TIME);
         while !is_too_large {
-            self.take_places(&own, &mut received).await?;
+            self.take_places(account, &mut received).await?;
             let patience = if received.bytes.len() >= LANES[2].0 { time_left.min(STALL_TIME) } else { time_left };
-            let (start, too_slow) = (std::time::Instant::now(), |_| {
+            let (start, too_slow) = (Instant::now(), |_| {
                 Error::invalid(format!("the body stalled, or took more than {} s to arrive", READ_TIME.as_secs()))
             });
             let Some(chunk) = timeout(patience, chunks.next()).await.map_err(too_slow)? else { return Ok(received) };
@@ -70,23 +66,30 @@ impl Intake {
         ))
     }
 
-    fn lanes_of(&self, account: &Account) -> Lanes {
-        let mut by_account = self.by_account.lock().unwrap_or_else(PoisonError::into_inner);
-        let lanes = || LANES.map(|(_, places, _)| Arc::new(Semaphore::new(places)));
-        by_account.entry(account.name().into()).or_insert_with(lanes).clone()
+    /// For a parsed body that takes `bytes` of memory, and must now wait on other hosts or processes. It leaves the
+    /// narrow lanes, where it would hold up other accounts.
+    pub fn pull_over(&self, account: &Account, received: &mut Received, bytes: usize) -> Result<()> {
+        if received.places.len() > 1 {
+            let room = self.lay_by.take_now(account.name().into(), bytes).ok_or_else(busy)?;
+            received.bytes = Vec::new();
+            received.places.splice(1.., [room]);
+        }
+        Ok(())
     }
 
     /// Places go by the bytes that have come, so merely announcing a large body holds up nobody.
-    async fn take_places(&self, own: &Lanes, received: &mut Received) -> Result<()> {
+    async fn take_places(&self, account: &Account, received: &mut Received) -> Result<()> {
         let needed = LANES.partition_point(|&(size, ..)| size <= received.bytes.len());
-        let lanes = own.iter().zip(&self.shared).take(needed).flat_map(<[_; 2]>::from);
-        for lane in lanes.skip(received.places.len()) {
-            let place = timeout(READ_TIME, Arc::clone(lane).acquire_owned()).await.ok().and_then(Result::ok);
-            let busy = || Error::new(ErrorKind::Overloaded, "too many request bodies are being read");
+        for lane in &self.lanes[received.places.len()..needed] {
+            let place = lane.take(account.name().into(), 1, Instant::now() + READ_TIME).await;
             received.places.push(place.ok_or_else(busy)?);
         }
         Ok(())
     }
+}
+
+fn busy() -> Error {
+    Error::new(ErrorKind::Overloaded, "too many request bodies are being read")
 }
 
 /// Throws a refused request's body away as it comes. Most clients look at no reply until they have sent it all, and a

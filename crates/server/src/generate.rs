@@ -10,8 +10,8 @@ use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
 use futures::{StreamExt, stream};
 use tallow_api::{Format, Frames, Writer};
-use tallow_chat::{Error, Result};
-use tallow_service::{Account, Events, Ids, Service};
+use tallow_chat::{Error, Request, Result};
+use tallow_service::{Account, Events, Ids, ServedModel, Service};
 
 use crate::guard::RequestId;
 use crate::{App, Refusal};
@@ -19,17 +19,22 @@ use crate::{App, Refusal};
 /// The longest that a stream stays silent.
 const KEEP_ALIVE: Duration = Duration::from_secs(2);
 
+struct Asked<'a, F: Format> {
+    model: &'a ServedModel,
+    request: Request,
+    writer: F::Writer,
+    is_streamed: bool,
+}
+
 pub async fn generate<F: Format>(
     State(app): State<App>,
     Extension(account): Extension<Account>,
     Extension(RequestId(id)): Extension<RequestId>,
     body: Body,
 ) -> Result<Response, Refusal> {
-    let start = move |service: &Service, account: &Account, body: tallow_api::Body<F>| {
-        let (model, is_streamed) = (service.model(account, body.model())?, body.is_streamed());
-        let (request, writer) = body.translate(&model.card.id)?;
-        let ids = Ids { request: id, response: writer.id().into() };
-        Ok((service.start(account, model, request, ids)?, writer, is_streamed))
+    let start = move |service: &Service, account: &Account, asked: Asked<F>| {
+        let ids = Ids { request: id, response: asked.writer.id().into() };
+        Ok((service.start(account, asked.model, asked.request, ids)?, asked.writer, asked.is_streamed))
     };
     let (mut events, writer, is_streamed) = with_body(app, account, body, start).await?;
     if is_streamed {
@@ -47,9 +52,8 @@ pub async fn count<F: Format>(
     Extension(account): Extension<Account>,
     body: Body,
 ) -> Result<Json<F::Count>, Refusal> {
-    let count = |service: &Service, account: &Account, body: tallow_api::Body<F>| {
-        let model = service.model(account, body.model())?;
-        Ok(F::count(service.tokenize(account, model, body.translate(&model.card.id)?.0)?, model.card.is_profile()))
+    let count = |service: &Service, account: &Account, asked: Asked<F>| {
+        Ok(F::count(service.tokenize(account, asked.model, asked.request)?, asked.model.card.is_profile()))
     };
     Ok(Json(with_body(app, account, body, count).await?))
 }
@@ -59,10 +63,19 @@ async fn with_body<F: Format, T: Send + 'static>(
     app: App,
     account: Account,
     body: Body,
-    work: impl FnOnce(&Service, &Account, tallow_api::Body<F>) -> Result<T> + Send + 'static,
+    work: impl FnOnce(&Service, &Account, Asked<F>) -> Result<T> + Send + 'static,
 ) -> Result<T> {
-    let (received, span) = (app.intake.read(&account, body).await?, tracing::Span::current());
-    let work = move || span.in_scope(|| work(&app.service, &account, tallow_api::Body::parse(received.bytes())?));
+    let (mut received, span) = (app.intake.read(&account, body).await?, tracing::Span::current());
+    let work = move || {
+        let (_entered, body) = (span.enter(), tallow_api::Body::<F>::parse(received.bytes())?);
+        let (model, is_streamed, bytes) = (app.service.model(&account, body.model())?, body.is_streamed(), body.bytes);
+        model.check_format(&body.format)?;
+        let (request, writer) = body.translate(&model.card.id)?;
+        if request.attachments().next().is_some() {
+            app.intake.pull_over(&account, &mut received, bytes)?;
+        }
+        work(&app.service, &account, Asked { model, request, writer, is_streamed })
+    };
     tokio::task::spawn_blocking(work).await.map_err(Error::internal)?
 }
 

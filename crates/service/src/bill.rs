@@ -85,11 +85,8 @@ impl Bill {
 
     /// Fails only if the request should have been charged, and was not.
     pub async fn settle(self, outcome: Outcome, tokens: Tokens) -> Result<()> {
-        let cost = self
-            .price
-            .filter(|_| outcome != Outcome::Failed)
-            .map(|price| price.of(tokens) + self.searches)
-            .unwrap_or_default();
+        let due = self.price.map(|price| price.of(tokens)).unwrap_or_default() + self.searches;
+        let cost = if outcome == Outcome::Failed { Money::default() } else { due };
         let entry = Entry { outcome, tokens, cost, ..self.entry };
         let settled = match self.reservation {
             Some(reservation) => reservation.settle(&entry).await.map_err(from_ledger),

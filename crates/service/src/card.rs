@@ -94,7 +94,7 @@ impl Card {
             ),
             (self.draft_tokens > Some(tallow_engine::LONGEST_DRAFT), "draft_tokens may be at most 32"),
             (self.metering == Metering::PerCall && self.price.is_some(), "a model metered per call has no price"),
-            (self.search_price.is_some() && self.price.is_none(), "a search_price needs a price for tokens too"),
+            (self.search_price.is_some() && !self.is_metered(), "a search_price needs a price, or metering per call"),
             (self.search_price.is_some_and(Money::is_negative), "a price may not be negative"),
         ];
         match rules.into_iter().find(|&(is_broken, _)| is_broken) {

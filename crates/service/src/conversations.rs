@@ -1,40 +1,31 @@
 //! The conversations kept for `previous_response_id`: in memory alone, and each for its own account.
 
 use std::sync::Arc;
-use std::time::Duration;
 
-use moka::policy::EvictionPolicy;
-use moka::sync::Cache;
 use tallow_chat::{Error, Event, Log, Message, Part, Request, Result};
 use tallow_engine::CacheScope;
 
-const MAX_BYTES: u64 = 128 << 20;
-const LIFETIME: Duration = Duration::from_secs(24 * 3600);
+use crate::shelves::Shelves;
 
-type Key = (CacheScope, String);
+const MAX_BYTES: usize = 128 << 20;
 
 /// Those with images are far larger, and are kept apart so that they push out no others.
-#[derive(Clone)]
 pub struct Conversations {
-    plain: Cache<Key, Arc<[Message]>>,
-    with_images: Cache<Key, Arc<[Message]>>,
+    plain: Shelves<Arc<[Message]>>,
+    with_images: Shelves<Arc<[Message]>>,
 }
 
 /// Follows a request's events, and keeps its conversation if they end well.
 pub struct Keeper {
-    conversations: Conversations,
-    key: Key,
+    conversations: Arc<Conversations>,
+    scope: CacheScope,
+    id: String,
     log: Log,
 }
 
 impl Default for Conversations {
     fn default() -> Self {
-        let weigh = |_: &Key, messages: &Arc<[Message]>| {
-            u32::try_from(messages.iter().map(Message::bytes).sum::<usize>()).unwrap_or(u32::MAX)
-        };
-        let cache = || Cache::builder().max_capacity(MAX_BYTES).weigher(weigh).time_to_live(LIFETIME);
-        let [plain, with_images] = [(); 2].map(|()| cache().eviction_policy(EvictionPolicy::lru()).build());
-        Self { plain, with_images }
+        Self { plain: Shelves::new(MAX_BYTES), with_images: Shelves::new(MAX_BYTES) }
     }
 }
 
@@ -42,8 +33,7 @@ impl Conversations {
     /// Puts the conversation that a request refers to among its messages.
     pub fn recall(&self, scope: CacheScope, request: &mut Request) -> Result<()> {
         let Some(id) = &request.memory.recall else { return Ok(()) };
-        let key = (scope, id.clone());
-        let earlier = self.plain.get(&key).or_else(|| self.with_images.get(&key)).ok_or_else(|| {
+        let earlier = self.plain.get(scope, id).or_else(|| self.with_images.get(scope, id)).ok_or_else(|| {
             Error::invalid(format!(
                 "previous_response_id `{id}` was not found: it has expired, or was not stored. Send the whole conversation"
             ))
@@ -53,10 +43,17 @@ impl Conversations {
         Ok(())
     }
 
-    pub fn keeper(&self, scope: CacheScope, request: Request) -> Option<Keeper> {
-        let key = (scope, request.memory.keep_as?);
+    pub fn keeper(self: &Arc<Self>, scope: CacheScope, request: Request) -> Option<Keeper> {
+        let id = request.memory.keep_as?;
         let messages = request.messages.into_iter().skip(request.memory.instructions).collect();
-        Some(Keeper { conversations: self.clone(), key, log: Log { messages, ..Log::default() } })
+        Some(Keeper { conversations: Arc::clone(self), scope, id, log: Log { messages, ..Log::default() } })
+    }
+
+    fn keep(&self, scope: CacheScope, id: String, messages: Arc<[Message]>) {
+        let has_images = messages.iter().flat_map(Message::parts).any(|part| matches!(part, Part::Image(_)));
+        let bytes = messages.iter().map(Message::bytes).sum();
+        let shelves = if has_images { &self.with_images } else { &self.plain };
+        shelves.insert(scope, id, messages, bytes);
     }
 }
 
@@ -65,11 +62,33 @@ impl Keeper {
     pub fn record(&mut self, event: &Event) {
         self.log.record(event);
         if let Event::Finished { .. } = event {
-            let Log { mut messages, turn } = std::mem::take(&mut self.log);
-            let has_images =
-                messages.iter_mut().flat_map(Message::parts_mut).any(|part| matches!(part, Part::Image(_)));
-            let cache = if has_images { &self.conversations.with_images } else { &self.conversations.plain };
-            cache.insert(self.key.clone(), messages.into_iter().chain([Message::Assistant(turn)]).collect());
+            let Log { messages, turn } = std::mem::take(&mut self.log);
+            let messages = messages.into_iter().chain([Message::Assistant(turn)]).collect();
+            self.conversations.keep(self.scope, self.id.clone(), messages);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tallow_chat::{Content, Image};
+
+    use super::*;
+
+    #[test]
+    fn conversations_with_images_push_out_only_each_other() {
+        let (conversations, scope) = (Conversations::default(), CacheScope::for_account("a"));
+        let image = Image { bytes: vec![0; MAX_BYTES / 2], digest: [0; 32], width: 1, height: 1 };
+        let image = Content(vec![Part::Image(image.into())]);
+        let contents = [("words", "Hi".into()), ("first", image.clone()), ("second", image)];
+        for (id, content) in contents.clone() {
+            conversations.keep(scope, id.into(), [Message::User(content)].into());
+        }
+        let is_kept = contents.map(|(id, _)| {
+            let mut request = Request::default();
+            request.memory.recall = Some(id.into());
+            conversations.recall(scope, &mut request).is_ok()
+        });
+        assert_eq!(is_kept, [true, false, true]);
     }
 }

@@ -13,6 +13,7 @@ mod prepare;
 mod research;
 mod run;
 mod shares;
+mod shelves;
 mod sight;
 mod start;
 mod text_side;
@@ -29,6 +30,7 @@ use conversations::Conversations;
 use metrics::Metrics;
 pub use model::{LoadError, Loaded, ServedModel};
 pub use run::Events;
+pub use shares::{Share, Shares};
 use tallow_chat::{Error, ErrorKind, Result};
 pub use tallow_ledger::Ledger;
 pub use tallow_media::FileReader;
@@ -61,7 +63,7 @@ pub struct Service {
     metrics: Metrics,
     tenants: Mutex<HashMap<String, Arc<Tenant>>>,
     places: Arc<Semaphore>,
-    conversations: Conversations,
+    conversations: Arc<Conversations>,
     attachments: Attachments,
     searcher: Option<Arc<Searcher>>,
     phase: watch::Sender<Phase>,
@@ -85,7 +87,7 @@ impl Service {
             metrics: Metrics::default(),
             tenants: Mutex::default(),
             places: Arc::new(Semaphore::new(limits.requests as usize)),
-            conversations: Conversations::default(),
+            conversations: Arc::default(),
             attachments: Attachments::new(FileReader::new("tallow"), Fetcher::new(&[])),
             searcher: None,
             phase: watch::Sender::new(Phase::Serving),

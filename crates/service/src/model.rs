@@ -3,13 +3,13 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use tallow_chat::{ChatFormat, Sampling};
+use tallow_chat::{ChatFormat, OutputFormat, Sampling};
 use tallow_engine::{Engine, Speculation};
 use tallow_kernels::{Backend, Bits, Device};
 use tallow_model::{Footprint, LoadOptions, Model, Placement, Tower};
 
-use crate::sight::Sight;
-use crate::{Card, TextSide};
+use crate::sight::{self, Sight};
+use crate::{Card, JsonSupport, TextSide};
 
 #[derive(Debug, thiserror::Error)]
 pub enum LoadError {
@@ -27,6 +27,7 @@ pub struct Loaded {
     card: Card,
     text: TextSide,
     tower: Option<Arc<dyn Tower>>,
+    image_cache_bytes: u64,
 }
 
 #[derive(Clone)]
@@ -107,11 +108,17 @@ impl Loaded {
             let problem = format!("tokenizer.json has {needed} tokens, and the model only {rows}");
             return Err(LoadError::Settings { path: card.source.into(), problem });
         }
-        Ok(Self { model, draft: None, backend, card, text, tower: None })
+        Ok(Self { model, draft: None, backend, card, text, tower: None, image_cache_bytes: sight::MAX_CACHE_BYTES })
     }
 
     pub fn footprint(&self) -> Footprint {
         Footprint::of(&self.model.layer_states())
+    }
+
+    /// Sets aside a little of `budget` for encoded images, if the model takes any, and returns how much.
+    pub fn take_image_cache(&mut self, budget: u64) -> u64 {
+        self.image_cache_bytes = if self.tower.is_some() { sight::cache_bytes_within(budget) } else { 0 };
+        self.image_cache_bytes
     }
 
     /// See [`tallow_engine::rehearse`].
@@ -121,11 +128,11 @@ impl Loaded {
     }
 
     pub fn serve(self, cache_tokens: usize) -> Result<ServedModel, tallow_engine::Error> {
-        let Self { model, draft, backend, card, text: TextSide { format, sampling }, tower } = self;
+        let Self { model, draft, backend, card, text: TextSide { format, sampling }, tower, image_cache_bytes } = self;
         let created = std::time::UNIX_EPOCH.elapsed().map_or(0, |elapsed| elapsed.as_secs() as i64);
         let speculation = Speculation { model: draft, tokens: card.draft_tokens };
         let engine = Engine::start_with(model, backend.as_ref(), cache_tokens, speculation)?;
-        let sight = tower.map(|tower| Sight::start(tower, card.id.clone())).transpose();
+        let sight = tower.map(|tower| Sight::start(tower, card.id.clone(), image_cache_bytes)).transpose();
         let sight = sight.map_err(|error| tallow_engine::Error::Failed(error.to_string()))?;
         Ok(ServedModel { card, created, runner: Arc::new(Runner { format, sampling, engine, sight }) })
     }
@@ -139,6 +146,18 @@ impl ServedModel {
 
     pub fn format(&self) -> &ChatFormat {
         &self.runner.format
+    }
+
+    /// The card's gate, which outranks anything else that is wrong with a request's values.
+    pub fn check_format(&self, format: &OutputFormat) -> tallow_chat::Result<()> {
+        let refused = match (self.card.response_format, format) {
+            (JsonSupport::None, OutputFormat::JsonObject | OutputFormat::JsonSchema { .. }) => "response_format",
+            (JsonSupport::JsonObject, OutputFormat::JsonSchema { .. }) => {
+                "response_format json_schema; use json_object"
+            }
+            _ => return Ok(()),
+        };
+        Err(tallow_chat::Error::invalid(format!("{} does not accept {refused}", self.card.id)))
     }
 
     /// Whether it takes images.

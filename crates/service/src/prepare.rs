@@ -2,32 +2,22 @@
 
 use std::num::NonZeroUsize;
 
-use tallow_chat::{
-    Answer, Error, ErrorKind, ImageFormat, Message, OutputFormat, Prompt, Request, Result, Sampling, Shape,
-};
+use tallow_chat::{Answer, Error, ErrorKind, ImageFormat, Message, Prompt, Request, Result, Sampling, Shape};
 use tallow_engine::{CacheScope, Job, Settings};
 
 use crate::model::Runner;
-use crate::{Card, JsonSupport, ServedModel};
+use crate::{Card, ServedModel};
 
 const DEFAULT_MAX_TOKENS: usize = 4096;
 
 /// Also puts the card's own settings into the request.
 pub fn check(ServedModel { card, runner, .. }: &ServedModel, request: &mut Request) -> Result<Shape> {
-    let refuse = |what| Err(Error::invalid(format!("{} does not accept {what}", card.id)));
-    match (card.response_format, &request.format) {
-        (JsonSupport::None, OutputFormat::JsonObject | OutputFormat::JsonSchema { .. }) => refuse("response_format"),
-        (JsonSupport::JsonObject, OutputFormat::JsonSchema { .. }) => {
-            refuse("response_format json_schema; use json_object")
-        }
-        _ => {
-            request.effort = request.effort.or(card.effort);
-            if card.is_profile() {
-                apply_profile(card, request)?;
-            }
-            request.check(runner.engine.vocab_size()).and_then(|()| runner.format.shape(request))
-        }
+    request.effort = request.effort.or(card.effort);
+    if card.is_profile() {
+        apply_profile(card, request)?;
     }
+    request.check(runner.engine.vocab_size())?;
+    runner.format.shape(request)
 }
 
 fn apply_profile(card: &Card, request: &mut Request) -> Result<()> {

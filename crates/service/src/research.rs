@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use tallow_chat::{
-    Answer, Citation, Error, Event, Log, Message, Request, Result, Search, SearchFailure, Source, ToolChoice, WebSearch,
+    Answer, Citation, Error, Event, Log, Message, Part, Request, Result, Search, SearchFailure, Source, ToolChoice,
+    Usage, WebSearch,
 };
 use tallow_engine::{CacheScope, Job};
 use tallow_web::{Domains, Hit, SearchError, Searcher};
@@ -12,6 +13,8 @@ use crate::{ServedModel, prepare};
 
 const MAX_SEARCHES: usize = 10;
 const MAX_DOMAINS: usize = 100;
+/// With less of the context left, hardly one result would fit.
+const LEAST_ROOM: usize = 128;
 
 pub struct Research {
     searcher: Arc<Searcher>,
@@ -26,6 +29,8 @@ pub struct Research {
     /// The text since the last event of another kind.
     stretch: String,
     has_cited: bool,
+    /// The id and the query of each search that this round has asked for.
+    pub asked: Vec<(String, String)>,
     /// The model has called one of the client's tools, so there can be no further round.
     pub awaits_client: bool,
 }
@@ -36,13 +41,14 @@ pub fn offer(request: &mut Request, is_set_up: bool) -> Result<()> {
     if search.allowed_domains.len().max(search.blocked_domains.len()) > MAX_DOMAINS {
         return Err(Error::invalid(format!("web search may allow or block at most {MAX_DOMAINS} domains")));
     }
-    let mut others = request.tools.iter().chain(request.messages.iter().flat_map(Message::tools)).peekable();
+    let (is_alone, is_taken) =
+        (request.all_tools().next().is_none(), request.all_tools().any(|tool| tool.name.is(WebSearch::NAME)));
     // Codex always offers it, so it is skipped among others. Alone or forced, a plain answer would pass for results.
-    let is_needed = search.is_forced || others.peek().is_none() && request.tool_choice != ToolChoice::None;
+    let is_needed = search.is_forced || is_alone && request.tool_choice != ToolChoice::None;
     match (is_set_up, search.is_offline) {
         (false, _) if is_needed => return Err(Error::invalid("web search is not set up on this server")),
         (_, true) if is_needed => return Err(Error::invalid("web search here needs external_web_access")),
-        (true, false) if !others.any(|tool| tool.name.to_string() == WebSearch::NAME) => {
+        (true, false) if !is_taken => {
             if search.is_forced {
                 request.tool_choice = ToolChoice::Named(WebSearch::NAME.into());
             }
@@ -82,6 +88,7 @@ impl Research {
             sources: Vec::new(),
             stretch: String::new(),
             has_cited: false,
+            asked: Vec::new(),
             awaits_client: false,
         })
     }
@@ -142,15 +149,26 @@ impl Research {
         (!citations.is_empty()).then_some(Event::Cited(citations))
     }
 
-    /// `None` if the `written` tokens leave no room. The work blocks.
-    pub fn next_round(&self, written: usize) -> Option<impl FnOnce() -> Result<(Job, Answer)> + use<>> {
-        let max_tokens = self.request.max_tokens?.checked_sub(written).filter(|&left| left > 0)?;
-        let mut request =
-            Request { messages: self.log.messages.clone(), max_tokens: Some(max_tokens), ..self.request.clone() };
-        if !self.may_search() {
-            request.tools.pop();
+    /// The output limit of a round after the `last`, unless that or the context is used up.
+    pub fn tokens_left(&self, earlier: Usage, last: Usage) -> Option<usize> {
+        let left = self.request.max_tokens?.checked_sub((earlier + last).completion_tokens)?;
+        let has_room = last.prompt_tokens + last.completion_tokens + LEAST_ROOM <= self.model.context_length();
+        (left > 0 && has_room).then_some(left)
+    }
+
+    /// The work blocks.
+    pub fn next_round(&self, max_tokens: usize) -> impl FnOnce() -> Result<(Job, Answer)> + use<> {
+        let mut request = Request {
+            messages: self.log.messages.clone(),
+            max_tokens: Some(max_tokens),
+            web_search: Some(WebSearch { max_uses: Some(self.searches_left), ..WebSearch::default() }),
+            ..self.request.clone()
+        };
+        // The tool stays in the prompt, so the model must be told, or the grammar would turn its call into another.
+        if let Some(Message::ToolResult { content, .. }) = request.messages.last_mut().filter(|_| !self.may_search()) {
+            content.0.push(Part::Text("\nNo searches are left.".into()));
         }
         let (model, scope) = (self.model.clone(), self.scope);
-        Some(move || prepare::job(scope, &model, &request, model.format().shape(&request)?))
+        move || prepare::job(scope, &model, &request, model.format().shape(&request)?)
     }
 }

@@ -13,7 +13,7 @@ use tallow_kernels::Rows;
 use tallow_model::{Picture, Tower};
 use tokio::sync::oneshot;
 
-const CACHE_BYTES: u64 = 256 << 20;
+pub const MAX_CACHE_BYTES: u64 = 256 << 20;
 const CACHE_LIFETIME: Duration = Duration::from_secs(3600);
 
 /// For an image that comes again where the KV cache doesn't have it, such as after other words.
@@ -31,11 +31,16 @@ struct Task {
     reply: oneshot::Sender<Result<Rows, Error>>,
 }
 
+/// Most of a budget is better spent on keys and values, which spare the model's work as well as the encoder's.
+pub fn cache_bytes_within(budget: u64) -> u64 {
+    (budget / 16).min(MAX_CACHE_BYTES)
+}
+
 impl Sight {
     /// `id` is the model's, for the log.
-    pub fn start(tower: Arc<dyn Tower>, id: String) -> std::io::Result<Self> {
+    pub fn start(tower: Arc<dyn Tower>, id: String, cache_bytes: u64) -> std::io::Result<Self> {
         let weigh = |_: &_, rows: &Rows| u32::try_from(4 * rows.count() * rows.width()).unwrap_or(u32::MAX);
-        let encoded = Cache::builder().max_capacity(CACHE_BYTES).weigher(weigh).time_to_idle(CACHE_LIFETIME);
+        let encoded = Cache::builder().max_capacity(cache_bytes).weigher(weigh).time_to_idle(CACHE_LIFETIME);
         let (encoded, (tasks, inbox)) = (encoded.eviction_policy(EvictionPolicy::lru()).build(), mpsc::channel());
         let worker = Worker { tower: Arc::clone(&tower), encoded: encoded.clone(), id };
         std::thread::Builder::new().name("images".into()).spawn(move || worker.serve(&inbox))?;
@@ -113,6 +118,8 @@ impl Worker {
             "encoded an image"
         );
         self.encoded.insert(key, rows.clone());
+        // Left to itself, the cache would go over its size for a while.
+        self.encoded.run_pending_tasks();
         Ok(rows)
     }
 }

@@ -7,7 +7,7 @@ use tallow_ledger::Tokens;
 use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
 
-use crate::attachments::Leases;
+use crate::attachments::{self, Lease};
 use crate::bill::Bill;
 use crate::research::{self, Research};
 use crate::run::{Places, Run};
@@ -18,7 +18,7 @@ impl Service {
     /// also can't be cancelled half way.
     pub fn start(&self, account: &Account, model: &ServedModel, mut request: Request, ids: Ids) -> Result<Events> {
         let (scope, runtime) = (account.tenant.scope, Handle::current());
-        let (shape, leases) = self.complete(account, model, &mut request)?;
+        let (shape, lease) = self.complete(account, model, &mut request)?;
         let (job, answer) = prepare::job(scope, model, &request, shape)?;
         let research =
             self.searcher.as_ref().and_then(|searcher| Research::new(searcher, model, scope, &request, job.max_tokens));
@@ -29,7 +29,10 @@ impl Service {
         };
         let bill = runtime.block_on(Bill::open(&self.ledger, account, &model.card, ids, most))?;
 
-        let submit = |places| Ok((places, model.runner.engine.submit(job).map_err(prepare::from_engine)?));
+        let submit = |places| {
+            lease.iter().try_for_each(|lease| self.attachments.try_images(scope, lease))?;
+            Ok((places, model.runner.engine.submit(job).map_err(prepare::from_engine)?))
+        };
         match self.take_places(account).and_then(submit) {
             Ok((places, generation)) => {
                 let (keeper, meters) =
@@ -42,7 +45,7 @@ impl Service {
                     research,
                     keeper,
                     meters,
-                    _images: leases.images,
+                    _images: lease.map(|lease| lease.held_bytes),
                 };
                 Ok(run.spawn(places, self.phase.subscribe()))
             }
@@ -55,17 +58,24 @@ impl Service {
 
     /// The prompt that [`Self::start`] would run, even if it is too long to. It blocks in the same way.
     pub fn tokenize(&self, account: &Account, model: &ServedModel, mut request: Request) -> Result<Vec<u32>> {
-        let _leases = self.complete(account, model, &mut request)?;
+        let _lease = self.complete(account, model, &mut request)?;
         Ok(prepare::prompt(model, &request)?.tokens)
     }
 
     /// Checks a request, and fills in all that its prompt is made of. What is slow to read comes last.
-    fn complete(&self, account: &Account, model: &ServedModel, request: &mut Request) -> Result<(Shape, Leases)> {
+    fn complete(
+        &self,
+        account: &Account,
+        model: &ServedModel,
+        request: &mut Request,
+    ) -> Result<(Shape, Option<Lease>)> {
+        model.check_format(&request.format)?;
         self.conversations.recall(account.tenant.scope, request)?;
         research::offer(request, self.searches())?;
         request.scope = Scope::for_account(account.name());
         let shape = prepare::check(model, request)?;
-        Ok((shape, Handle::current().block_on(self.attachments.read(account.tenant.scope, model, request))?))
+        attachments::check(model, request)?;
+        Ok((shape, Handle::current().block_on(self.attachments.read(account.tenant.scope, request))?))
     }
 
     fn take_places(&self, account: &Account) -> Result<Places> {

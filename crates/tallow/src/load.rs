@@ -108,7 +108,7 @@ impl Options {
     }
 
     /// Splits the budget so that every model can cache the same number of tokens.
-    fn start(&self, loaded: Vec<Loaded>, devices: &Devices) -> Result<Vec<ServedModel>> {
+    fn start(&self, mut loaded: Vec<Loaded>, devices: &Devices) -> Result<Vec<ServedModel>> {
         let backend = devices.backend.as_ref();
         // The rest of a GPU is for graphs, and for scratch that grows with the context.
         let percent = if backend.accelerator().is_some_and(|gpu| !gpu.shares_host_memory()) { 90 } else { 50 };
@@ -117,8 +117,10 @@ impl Options {
         if budget > available {
             bail!("--kv-cache is {budget}, and only {available} of memory is free");
         }
+        let share = budget.0 / loaded.len().max(1) as u64;
+        let for_images: u64 = loaded.iter_mut().map(|model| model.take_image_cache(share)).sum();
         let footprints: Vec<_> = loaded.iter().map(Loaded::footprint).collect();
-        let tokens = CachePlan::tokens_within(&footprints, budget.0, backend);
+        let tokens = CachePlan::tokens_within(&footprints, budget.0 - for_images, backend);
         if tokens == 0 {
             let least =
                 footprints.iter().map(|&footprint| CachePlan::new(footprint, PAGE_TOKENS, backend).bytes()).sum();

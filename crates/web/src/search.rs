@@ -74,8 +74,7 @@ impl Searcher {
             return Err(SearchError::Empty);
         }
         // Not every engine heeds these, so the results are sifted in any case.
-        let sites: Vec<_> =
-            domains.allowed.iter().map(|domain| format!(" site:{}", domain.trim_start_matches("*."))).collect();
+        let sites: Vec<_> = domains.allowed.iter().map(|domain| format!(" site:{}", bare(domain))).collect();
         let narrowed = query.to_owned() + &sites.join(" OR");
         let query = [&narrowed, query].into_iter().find(|query| fits(query)).ok_or(SearchError::TooLong)?;
         let hits = match &self.provider {
@@ -96,12 +95,16 @@ impl Domains<'_> {
         let host = |url: &Url| format!(".{}", url.host_str().unwrap_or_default().trim_end_matches('.'));
         let path = |url: &Url| format!("{}/", url.path().trim_end_matches('/'));
         let covers = |domain: &String| {
-            let domain = domain.rsplit("://").next().unwrap_or_default().trim_start_matches("*.");
-            let domain = Url::parse(&format!("http://{domain}"));
+            let domain = Url::parse(&format!("http://{}", bare(domain)));
             domain.is_ok_and(|domain| host(&url).ends_with(&host(&domain)) && path(&url).starts_with(&path(&domain)))
         };
         (self.allowed.is_empty() || self.allowed.iter().any(covers)) && !self.blocked.iter().any(covers)
     }
+}
+
+/// Without a scheme or a wildcard.
+fn bare(domain: &str) -> &str {
+    domain.rsplit("://").next().unwrap_or_default().trim_start_matches("*.")
 }
 
 impl Hit {

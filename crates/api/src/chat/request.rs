@@ -113,16 +113,19 @@ impl Format for ChatRequest {
     type Writer = ChatWriter;
     type Count = Tokens;
 
+    fn output_format(&self) -> OutputFormat {
+        match self.response_format.as_ref().map(|Object(format)| format) {
+            None | Some(ResponseFormat::Text) => OutputFormat::Text,
+            Some(ResponseFormat::JsonObject) => OutputFormat::JsonObject,
+            Some(ResponseFormat::JsonSchema { json_schema }) => json_schema.clone().into(),
+        }
+    }
+
     fn translate(self, request: &mut Request, model: &str) -> Result<ChatWriter> {
         let tool = |Object(ChatTool { function, custom })| function.map(Tool::from).or(custom.map(Tool::from));
         request.messages = self.messages.into_iter().enumerate().map(message).collect::<Result<_>>()?;
         request.tools = self.tools.into_iter().flatten().filter_map(tool).collect();
         request.effort = self.reasoning_effort.as_deref().and_then(Effort::named);
-        request.format = match self.response_format.map(|Object(format)| format) {
-            None | Some(ResponseFormat::Text) => OutputFormat::Text,
-            Some(ResponseFormat::JsonObject) => OutputFormat::JsonObject,
-            Some(ResponseFormat::JsonSchema { json_schema }) => json_schema.into(),
-        };
         self.tool_choice.inspect(|choice| choice.apply(request));
         request.web_search = self.web_search.unwrap_or(self.web_search_options.is_some()).then(WebSearch::default);
         Ok(ChatWriter::new(model, request.logprobs.is_some()))

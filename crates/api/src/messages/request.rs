@@ -78,6 +78,16 @@ impl Format for MessagesRequest {
     type Writer = MessagesWriter;
     type Count = MessagesCount;
 
+    fn output_format(&self) -> OutputFormat {
+        match self.output_config.as_ref().and_then(|Object(config)| config.format.as_ref()) {
+            None | Some(Object(MessagesFormat::Text)) => OutputFormat::Text,
+            Some(Object(MessagesFormat::JsonObject)) => OutputFormat::JsonObject,
+            Some(Object(MessagesFormat::JsonSchema { schema, strict })) => {
+                OutputFormat::JsonSchema { schema: schema.clone().into(), strict: *strict != Some(false) }
+            }
+        }
+    }
+
     fn translate(self, request: &mut Request, model: &str) -> Result<MessagesWriter> {
         let (own, hosted): (Vec<_>, Vec<_>) = (self.tools.into_iter().flatten().map(|Object(tool)| tool))
             .partition(|tool| tool.r#type.as_deref().is_none_or(|kind| kind == "custom"));
@@ -131,13 +141,6 @@ impl Format for MessagesRequest {
         };
         request.thinking_tokens =
             positive("thinking.budget_tokens", thinking.and_then(|thinking| thinking.budget_tokens))?;
-        request.format = match config.format.map(|Object(format)| format) {
-            None | Some(MessagesFormat::Text) => OutputFormat::Text,
-            Some(MessagesFormat::JsonObject) => OutputFormat::JsonObject,
-            Some(MessagesFormat::JsonSchema { schema, strict }) => {
-                OutputFormat::JsonSchema { schema: schema.into(), strict: strict != Some(false) }
-            }
-        };
         // A reply has no place for them.
         request.logprobs = None;
         Ok(MessagesWriter::new(model))

@@ -64,6 +64,14 @@ impl Format for ResponsesRequest {
     type Writer = ResponsesWriter;
     type Count = InputTokens;
 
+    fn output_format(&self) -> OutputFormat {
+        match self.text.as_ref().and_then(|Object(text)| text.format.as_ref()) {
+            None | Some(Object(TextFormat::Text)) => OutputFormat::Text,
+            Some(Object(TextFormat::JsonObject)) => OutputFormat::JsonObject,
+            Some(Object(TextFormat::JsonSchema(schema))) => schema.clone().into(),
+        }
+    }
+
     fn translate(self, request: &mut Request, model: &str) -> Result<ResponsesWriter> {
         let (items, mut tools) = (self.input.into_list(Item::user), self.tools.unwrap_or_default());
         let has_search = tools.iter().chain(items.iter().flat_map(Item::tools)).any(ResponsesTool::is_client_search);
@@ -86,11 +94,6 @@ impl Format for ResponsesRequest {
         tools.retain(|tool| !matches!(tool, ResponsesTool::WebSearch { .. } | ResponsesTool::Hosted));
 
         let format = self.text.and_then(|Object(text)| text.format).map_or(TextFormat::Text, |Object(format)| format);
-        request.format = match &format {
-            TextFormat::Text => OutputFormat::Text,
-            TextFormat::JsonObject => OutputFormat::JsonObject,
-            TextFormat::JsonSchema(schema) => schema.clone().into(),
-        };
         let reasoning = self.reasoning.map(|Object(reasoning)| reasoning).unwrap_or_default();
         request.effort = reasoning.effort.as_deref().and_then(Effort::named);
         let includes = |name: &str| self.include.iter().flatten().any(|included| included == name);

@@ -8,6 +8,7 @@ pub use known::{DIALECTS, GENERIC};
 use serde_json::{Map, Value};
 use tallow_grammar::Spacing;
 
+use crate::control::ControlTokens;
 use crate::template::dumps;
 
 /// Calls read `open start head ARGUMENTS end`, then any number of `between head ARGUMENTS end`, then `close`.
@@ -81,6 +82,15 @@ impl Dialect {
             markers.extend([text_key, json_key, end]);
         }
         markers.iter().any(|marker| marker.contains(spelling))
+    }
+
+    /// A token that opens calls and has no other use, so that to ban it is to forbid them.
+    pub fn call_token(&self, control: &ControlTokens) -> Option<u32> {
+        let Thinking { open, close, cut } = self.thinking;
+        let others =
+            [open, close, cut].into_iter().chain(self.answer.iter().flat_map(|frame| [frame.open, frame.close]));
+        let is_shared = |spelling: &str| others.clone().any(|marker| marker.contains(spelling));
+        control.find(self.open).find(|(_, place)| !is_shared(&self.open[place.clone()])).map(|(token, _)| token)
     }
 
     /// The pattern of all that comes before the first call's arguments.

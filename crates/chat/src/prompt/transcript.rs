@@ -12,7 +12,10 @@ use super::abilities::{Abilities, CallForm};
 use crate::control::{ControlTokens, SEAM};
 use crate::dialect::{Dialect, PastCall};
 use crate::template::dumps;
-use crate::{Content, Image, MAX_NAME_BYTES, Message, OutputFormat, Part, Request, Tool, ToolChoice, Turn};
+use crate::{Content, Image, MAX_NAME_BYTES, Message, OutputFormat, Part, Request, Tool, Turn};
+
+/// Ends the last message when no tool may be called, as a model that is only stopped would write its call some other way.
+const NO_CALLS: &str = "<system>\nAnswer without calling a tool.\n</system>";
 
 pub struct Transcript<'a> {
     abilities: Abilities,
@@ -38,8 +41,10 @@ impl<'a> Transcript<'a> {
         let is_preamble = |message: &&Message| matches!(message, Message::System(_) | Message::Tools(_));
         let (preamble, rest) = request.messages.split_at(request.messages.iter().take_while(is_preamble).count());
 
+        // Tools that may not be called stay in the prompt, which keeps it cached, if calls can be forbidden.
+        let (is_barred, can_forbid) = (request.bars_calls(), dialect.call_token(control).is_some());
         let offered = request.tools.iter().chain(preamble.iter().flat_map(Message::tools));
-        let offered: Vec<_> = offered.filter(|_| request.tool_choice != ToolChoice::None).collect();
+        let offered: Vec<_> = offered.filter(|_| can_forbid || !is_barred).collect();
         let system_text =
             |message: &Message| if let Message::System(text) = message { Some(control.escape(text)) } else { None };
         let mut system: Vec<_> = preamble.iter().filter_map(system_text).collect();
@@ -60,10 +65,13 @@ impl<'a> Transcript<'a> {
             });
             run.into_iter().for_each(|message| this.message(message));
         }
-        if request.continues_turn
-            && let Some(Value::String(text)) = this.messages.last_mut().map(|last| &mut last["content"])
-        {
-            text.push(UNFINISHED);
+        if let Some(Value::String(text)) = this.messages.last_mut().map(|last| &mut last["content"]) {
+            match request.messages.last() {
+                _ if request.continues_turn => text.push(UNFINISHED),
+                Some(Message::Assistant(_)) => {}
+                _ if is_barred && can_forbid => *text = paragraphs(std::mem::take(text), NO_CALLS),
+                _ => {}
+            }
         }
         let tools = offered.iter().filter(|_| abilities.tools).map(|tool| control.escape_json(&tool.definition()));
         (this.messages, tools.collect(), this.images)

@@ -16,8 +16,7 @@ use crate::conversations::Keeper;
 use crate::metrics::{Meters, Stopwatch};
 use crate::prepare::from_engine;
 use crate::research::Research;
-use crate::shares::Share;
-use crate::{Phase, shutting_down};
+use crate::{Phase, Share, shutting_down};
 
 /// The most events handed over at once.
 const BATCH: usize = 256;
@@ -116,7 +115,7 @@ impl Run {
             if reason != Finish::ToolCalls || self.research.as_ref().is_none_or(|research| research.awaits_client) {
                 break reason;
             }
-            if !self.begin_round().await? {
+            if !self.begin_round(sender).await? {
                 break Finish::Length;
             }
         };
@@ -133,9 +132,10 @@ impl Run {
                     Event::Finished { reason, .. } => return Ok(reason),
                     Event::Failed(error) => return Err(error),
                     Event::ToolCall(call)
-                        if let Some(query) = self.research.as_ref().and(WebSearch::query_of(&call)) =>
+                        if let Some(research) = &mut self.research
+                            && let Some(query) = WebSearch::query_of(&call) =>
                     {
-                        self.search(call.id, query, sender).await?;
+                        research.asked.push((call.id, query));
                     }
                     event => self.send(event, sender),
                 }

@@ -6,7 +6,7 @@ use super::{Run, Sender};
 use crate::prepare::from_engine;
 
 impl Run {
-    pub(super) async fn search(&mut self, id: String, query: String, sender: &Sender) -> Result<()> {
+    async fn search(&mut self, id: String, query: String, sender: &Sender) -> Result<()> {
         if self.research.as_ref().is_some_and(|research| research.may_search()) {
             self.bill.reserve_search().await?;
         }
@@ -21,19 +21,23 @@ impl Run {
         Ok(())
     }
 
-    /// False if the output limit or the context leaves no room for one.
-    pub(super) async fn begin_round(&mut self) -> Result<bool> {
-        let (Some(research), so_far) = (&self.research, self.earlier + self.answer.usage) else { return Ok(false) };
-        let (Some(prepare), model) = (research.next_round(so_far.completion_tokens), research.model.clone()) else {
-            return Ok(false);
-        };
+    /// Runs the searches that the last round asked for, and then a round that reads them. False if the output limit
+    /// or the context leaves no room for one.
+    pub(super) async fn begin_round(&mut self, sender: &Sender) -> Result<bool> {
+        let Some(research) = &mut self.research else { return Ok(false) };
+        let Some(max_tokens) = research.tokens_left(self.earlier, self.answer.usage) else { return Ok(false) };
+        for (id, query) in std::mem::take(&mut research.asked) {
+            self.search(id, query, sender).await?;
+        }
+        let Some(research) = &self.research else { return Ok(false) };
+        let (prepare, model) = (research.next_round(max_tokens), research.model.clone());
         let (job, answer) = match tokio::task::spawn_blocking(prepare).await.map_err(Error::internal)? {
             Err(Error { kind: ErrorKind::PromptTooLong, .. }) => return Ok(false),
             prepared => prepared?,
         };
         self.bill.reserve_round(job.prompt.len()).await?;
         self.generation = model.runner.engine.submit(job).map_err(from_engine)?;
-        (self.answer, self.earlier) = (answer, so_far);
+        (self.earlier, self.answer) = (self.earlier + self.answer.usage, answer);
         Ok(true)
     }
 

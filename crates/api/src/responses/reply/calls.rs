@@ -1,7 +1,7 @@
 //! The items of calls: those to the client's tools, and the server's own searches.
 
 use serde_json::json;
-use tallow_chat::{Input, Search, ToolCall, ToolName};
+use tallow_chat::{Input, Search, ToolCall};
 
 use super::ResponsesWriter;
 use crate::Frames;
@@ -11,13 +11,9 @@ use crate::responses::stream::Fields;
 use crate::responses::tools::TOOL_SEARCH;
 
 impl ResponsesWriter {
-    pub(super) fn call(
-        &mut self,
-        ToolCall { id: call_id, name: ToolName { namespace, name }, input }: ToolCall,
-        out: &mut Frames,
-    ) {
-        let is_search = self.extras.has_search && namespace.is_none() && name == TOOL_SEARCH;
-        let callee = Callee { call_id, namespace, name };
+    pub(super) fn call(&mut self, ToolCall { id: call_id, name, input }: ToolCall, out: &mut Frames) {
+        let is_search = self.extras.has_search && name.is(TOOL_SEARCH);
+        let callee = Callee { call_id, namespace: name.namespace, name: name.name };
         match input {
             Input::Json(json) if is_search => {
                 let arguments = serde_json::from_str(&json).unwrap_or_default();
