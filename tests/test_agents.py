@@ -114,6 +114,34 @@ def test_previous_response_id_carries_the_conversation_but_not_the_instructions(
             respond(scripted, "Hi", previous_response_id=id)
 
 
+def test_the_rarer_forms_in_openais_types_are_honoured_or_refused(scripted):
+    count, thinks = scripted.openai.responses.input_tokens.count, user(say("<think>Hm</think>One."))
+    first = respond(scripted, [*thinks, {"type": "function_call_output", "output": "No id"}], max_tool_calls=3)
+    assert (first.output[0].type, first.max_tool_calls) == ("reasoning", 3)
+    assert count(previous_response_id=first.id).input_tokens > first.usage.input_tokens
+    update = {"type": "configuration_update", "reasoning": {"effort": "none"}}
+    assert [item.type for item in respond(scripted, [update, *thinks]).output] == ["message"]
+    note = {"type": "custom", "name": "note"}
+    assert respond(scripted, "Hi", tools=[note], tool_choice=note, max_output_tokens=1).tool_choice.to_dict() == note
+    for cause, fields in [
+        ("keeps no `conversation`", {"input": "Hi", "conversation": "conv_1"}),
+        ("or `prompt`", {"input": "Hi", "prompt": {"id": "pmpt_1"}}),
+        ("is an item_reference", {"input": [{"id": "msg_1"}]}),
+        ("updates `text` or `tools`", {"input": [{**update, "tools": {"replace": []}}, *thinks]}),
+    ]:
+        with pytest.raises(openai.BadRequestError, match=cause):
+            respond(scripted, **fields)
+    assert "send them as `tools`" in scripted.post(functions=[tool("old")]).text
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_limit_of_zero_warms_the_cache_in_messages(scripted, stream):
+    api, options = Messages(scripted, stream), {"system": f"Warm {stream}. " * 20}
+    warming = api.ask(say("Hi"), limit=0, **options)
+    assert (warming.history[0]["content"], warming.finish) == ([], "cut")
+    assert api.ask(say("Hi"), **options).cached >= warming.prompt - 16 > warming.cached
+
+
 def test_reasoning_comes_back_from_its_encrypted_content_alone(scripted):
     thought = respond(scripted, say("<think>A long thought</think>A"), include=["reasoning.encrypted_content"]).output[
         0

@@ -95,7 +95,6 @@ def test_a_wrong_type_is_a_422_before_the_model_is_looked_up(tiny, fields, named
         ({"logit_bias": {"272": 1}}, "logit_bias must be between 0 and 271"),
         ({"logit_bias": {"a": 1}}, "logit_bias"),
         ({"logprobs": True, "top_logprobs": 21}, "top_logprobs must be between 0 and 20"),
-        ({"stop": ["a"] * 65}, "stop strings must be between 0 and 64"),
         ({"messages": user([{"type": "image_url", "image_url": {"url": "data:,"}}])}, "image"),
         ({"chat_template_kwargs": {"messages": []}}, "`messages`"),
     ],

@@ -74,6 +74,21 @@ def test_words_that_only_gaps_part_and_changes_that_are_tracked(read):
     assert read(docx("<p><del><r><delText>no</delText></r></del><ins><r><t>yes</t></r></ins></p>")) == "yes"
 
 
+def test_raised_text_and_equations_keep_their_meaning_and_merged_cells_their_columns(read):
+    def run(text, place="baseline"):
+        return f'<r><rPr><vertAlign val="{place}"/></rPr><t>{text}</t></r>'
+
+    def cell(text, span=1):
+        return f'<tc><tcPr><gridSpan val="{span}"/></tcPr><p>{run(text)}</p></tc>'
+
+    assert read(docx(run(10) + run(-3, "superscript") + run(" H") + run(2, "subscript"))) == "10^(-3) H_2"
+    half, power = f"<f><num>{run(1)}</num><den>{run(2)}</den></f>", f"<sSup><e>{run('x')}</e><sup>{run(2)}</sup></sSup>"
+    equation = f"{run(1)}{half}<d><e>{power}</e><e><rad><deg/><e>{run('ab')}</e></rad></e></d>"
+    assert read(docx(f"<oMath>{equation}</oMath>")) == "1 (1/2)(x^2, √(ab))"
+    rows = [cell("a", 2) + cell("c"), f'<trPr><gridBefore val="1"/></trPr>{cell("b")}{cell("c")}']
+    assert read(docx("".join(f"<tr>{row}</tr>" for row in rows))) == "a\t\tc\n\tb\tc"
+
+
 @pytest.mark.parametrize(
     ("encoding", "charset"), [("utf-8", ""), ("utf-8-sig", ""), ("utf-16", ""), ("cp874", ";charset=windows-874")]
 )

@@ -71,6 +71,7 @@ def test_tool_choice(api):
     barred = api.ask(eager, tools=TOOLS, choice="none")
     assert (barred.calls, barred.prompt) == ([], api.count(eager))
     assert len(api.ask(eager, tools=TOOLS, extra={"parallel_tool_calls": False}).calls) == 1
+    assert api.count("Hi", tools=TOOLS * 2) == api.count("Hi", tools=TOOLS)
     assert api.ask(say(call("pong", a=1)), tools=TOOLS[1:]).calls == [("ping", {})]
     for options in {"tools": TOOLS, "choice": "other"}, {"choice": "required"}, {"tools": [tool('a"b')]}:
         assert api.post("Hi", **options).status_code == 400
@@ -87,8 +88,8 @@ def test_a_cut_off_call_is_reported_as_cut_off(api):
     "format, sign", [(Chat, ": keep-alive"), (Responses, "event: response.in_progress"), (Messages, "event: ping")]
 )
 def test_a_silent_stream_is_kept_alive(scripted, format, sign):
-    text = format(scripted, stream=True).post(say("Wait" + PAUSE)).text
-    assert sign in text[text.index('"Wait"') :]
+    text = format(scripted, stream=True).post(say("Wait" + PAUSE), system="Bulky").text
+    assert "Bulky" not in re.search(f"(?s){sign}.*?\n\n", text[text.index('"Wait"') :])[0]
 
 
 def test_a_failure_under_way_reaches_the_sdk(api):
@@ -96,6 +97,7 @@ def test_a_failure_under_way_reaches_the_sdk(api):
         api.ask(say("So far" + BREAK_DOWN))
     response = api.post(say("So far" + BREAK_DOWN))
     assert response.status_code == (200 if api.stream else 500)
+    assert re.search(f"ERROR.*{response.headers['request-id']}.*broke down", api.server.log)
     assert ("event: response.failed" in response.text) == (api.stream and isinstance(api, Responses))
 
 
@@ -135,6 +137,15 @@ def test_a_prompt_that_cannot_fit_is_refused_and_still_counted(api):
     error = api.post(text).json()["error"]
     assert error["message"] == f"prompt is too long: {api.count(text)} tokens > 65535 maximum"
     assert error["code"] == "context_length_exceeded"
+
+
+def test_half_an_emoji_becomes_a_replacement_character(scripted):
+    def tokens(text):
+        return scripted.http.post("/v1/tokenize", content=json.dumps({"messages": user(text)})).json()["tokens"]
+
+    for text in "a\ud83d", "\ude00\ud83d\ud83d\ude00\ude00", "\\\ud83d\\ude00", "\\ud83d\ude00\\\\\\":
+        assert tokens(text) == tokens(text.encode("utf-16", "surrogatepass").decode("utf-16", "replace"))
+    assert tokens("\\ud83d") != tokens("\\ufffd")
 
 
 def test_one_model_list_suits_both_sdks(scripted):

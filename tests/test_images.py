@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import shutil
 import struct
 import threading
 import zlib
@@ -69,6 +70,19 @@ def check_against_reference(server, model, limit):
 def test_prompts_and_logits_are_those_of_the_reference(server, model):
     check_against_reference(server, model, 0.02)
     assert server.openai.models.retrieve(model).capabilities["vision"]
+
+
+def test_a_processors_template_is_used_and_settings_that_we_lack_are_named(tmp_path):
+    folder = shutil.copytree(FIXTURES / "vision/smolvlm", tmp_path / "model")
+    config, processor = folder / "tokenizer_config.json", folder / "preprocessor_config.json"
+    template = {"chat_template": "{{ messages[0].content }}"}
+    (folder / "chat_template.json").write_text(json.dumps(template))
+    (folder / "chat_template.jinja").unlink(missing_ok=True)
+    config.write_text(json.dumps(json.loads(config.read_text()) | {"chat_template": None}))
+    processor.write_text(json.dumps(json.loads(processor.read_text()) | {"do_normalize": False}))
+    with Server(tmp_path, folder, "--kv-cache", "1MiB") as server:
+        assert server.chat(messages=user("7"))["usage"]["prompt_tokens"] == 1
+        assert "will take no images" in server.log and "and normalized" in server.log
 
 
 def test_rows_reach_a_gpu(tmp_path):

@@ -126,6 +126,7 @@ def test_the_router_in_a_program_with_its_own_authentication(tmp_path):
                 httpx.Client(base_url=f"{url}/llm", headers={"Cookie": cookie}),
             )
             assert httpx.post(f"{url}/llm/v1/chat/completions", json=body).status_code == 401
+            assert "page/main.js" in guest.get("/").text and guest.get("/page/main.js").status_code == 200
             assert guest.post("/v1/chat/completions", json=body).json()["model"] == "assistant"
             assert (
                 len(guest.get("/v1/usage").json()["requests"]) == 1 and guest.get("/admin/accounts").status_code == 403

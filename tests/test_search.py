@@ -139,13 +139,16 @@ def test_a_domain_covers_its_subdomains_and_whole_steps_of_a_path(server, site):
     def found(**lists):
         return [page.url for page in message(server, max_uses=1, **lists).content[2].content]
 
-    for domain in "a.example/wax", "*.a.example/wax/", "https://a.example/wax":
+    for domain in "a.example/wax", "*.a.example/wax/", "https://a.example/wax", " .A.example/wax/*":
         assert (found(allowed_domains=[domain]), found(blocked_domains=[domain])) == (inside, outside)
     many = [f"{n}.example" for n in range(99)] + ["a.example/wax"]
     assert found(allowed_domains=many) == inside
     for name in "allowed_domains", "blocked_domains":
         with pytest.raises(anthropic.BadRequestError, match="at most 100 domains"):
             found(**{name: [*many, "b.example"]})
+    for domain, cause in ("a b", "not a domain"), ("a.*.example", "not a domain"), ("a" * 513, "at most 512 bytes"):
+        with pytest.raises(anthropic.BadRequestError, match=cause):
+            found(blocked_domains=[domain])
 
 
 @pytest.mark.parametrize(("options", "searches"), [({}, 10), ({"max_uses": 2}, 2), ({"max_uses": 99}, 10)])

@@ -38,7 +38,7 @@ pub struct Common {
 }
 
 impl Common {
-    pub fn into_request(self) -> Result<Request> {
+    pub fn into_request(self, least_max_tokens: usize) -> Result<Request> {
         let bias = |(token, bias): (String, f64)| match token.parse() {
             Ok(token) => Ok((token, bias)),
             Err(_) => Err(Error::invalid("the keys of logit_bias must be token ids")),
@@ -48,7 +48,7 @@ impl Common {
             single_call: self.parallel_tool_calls == Some(false),
             max_tokens: positive("max_output_tokens", self.max_output_tokens)?
                 .or(positive("max_completion_tokens", self.max_completion_tokens)?)
-                .or(positive("max_tokens", self.max_tokens)?),
+                .or(at_least(least_max_tokens, "max_tokens", self.max_tokens)?),
             sampling: Sampling {
                 temperature: self.temperature,
                 top_p: self.top_p,
@@ -72,7 +72,11 @@ impl Common {
 }
 
 pub fn positive(field: &str, value: Option<i64>) -> Result<Option<usize>> {
-    let positive = |value| usize::try_from(value).ok().filter(|&value| value > 0);
-    let refusal = |value| Error::invalid(format!("{field} must be at least 1, not {value}"));
-    value.map(|value| positive(value).ok_or_else(|| refusal(value))).transpose()
+    at_least(1, field, value)
+}
+
+fn at_least(least: usize, field: &str, value: Option<i64>) -> Result<Option<usize>> {
+    let enough = |value| usize::try_from(value).ok().filter(|&value| value >= least);
+    let refusal = |value| Error::invalid(format!("{field} must be at least {least}, not {value}"));
+    value.map(|value| enough(value).ok_or_else(|| refusal(value))).transpose()
 }

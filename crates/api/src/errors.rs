@@ -6,6 +6,9 @@ use tallow_chat::{Error, ErrorKind};
 
 use crate::{Format, MessagesRequest};
 
+/// A message may quote a request, which can be far longer.
+const MAX_CHARACTERS: usize = 4096;
+
 /// The HTTP status, `type` and `code` of each kind.
 fn describe(kind: ErrorKind) -> (u16, &'static str, Option<&'static str>) {
     match kind {
@@ -16,6 +19,7 @@ fn describe(kind: ErrorKind) -> (u16, &'static str, Option<&'static str>) {
         ErrorKind::Conflict => (409, "invalid_request_error", None),
         ErrorKind::NotFound => (404, "not_found_error", None),
         ErrorKind::BodyTooLarge => (413, "invalid_request_error", None),
+        ErrorKind::BodyTooSlow => (408, "timeout_error", None),
         ErrorKind::Malformed => (422, "invalid_request_error", None),
         ErrorKind::Invalid => (400, "invalid_request_error", None),
         ErrorKind::PromptTooLong => (400, "invalid_request_error", Some("context_length_exceeded")),
@@ -63,6 +67,9 @@ impl From<&Error> for ErrorBody {
     fn from(error: &Error) -> Self {
         let (_, kind, code) = describe(error.kind);
         let code = code.map(|code| Code { code, param: () });
-        Self { r#type: None, error: Problem { r#type: kind, message: error.message.clone(), code } }
+        Self {
+            r#type: None,
+            error: Problem { r#type: kind, message: format!("{:.MAX_CHARACTERS$}", error.message), code },
+        }
     }
 }

@@ -6,6 +6,7 @@ mod chat;
 mod common;
 mod errors;
 mod frames;
+mod json;
 mod messages;
 mod models;
 mod openai;
@@ -34,9 +35,15 @@ pub trait Format: DeserializeOwned + JsonSchema + Send + 'static {
     const PATH: &str;
     /// Where the same body is counted instead of run.
     const COUNT_PATH: &str;
+    const LEAST_MAX_TOKENS: usize = 1;
 
     type Writer: Writer;
     type Count: Serialize + JsonSchema + Send;
+
+    /// One that is required only in the absence of another.
+    fn missing_field(&self) -> Option<&str> {
+        None
+    }
 
     fn output_format(&self) -> OutputFormat;
 

@@ -1,7 +1,6 @@
 //! What Chat Completions and Responses have in common.
 
 use schemars::JsonSchema;
-use serde::de::Error as _;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Map, Value};
 use tallow_chat::{
@@ -173,7 +172,7 @@ fn default_name() -> String {
 }
 
 fn name_or_default<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
-    Option::deserialize(deserializer).map(|name| name.unwrap_or_else(default_name)).map_err(D::Error::custom)
+    Option::deserialize(deserializer).map(|name| name.unwrap_or_else(default_name))
 }
 
 impl From<SchemaFormat> for OutputFormat {

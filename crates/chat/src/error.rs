@@ -20,6 +20,7 @@ pub enum ErrorKind {
     NotFound,
     Conflict,
     BodyTooLarge,
+    BodyTooSlow,
     /// A field is missing or of the wrong type.
     Malformed,
     Invalid,

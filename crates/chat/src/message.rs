@@ -65,20 +65,6 @@ impl Message {
     pub fn parts_mut(&mut self) -> &mut [Part] {
         if let Self::User(content) | Self::ToolResult { content, .. } = self { &mut content.0 } else { &mut [] }
     }
-
-    /// Roughly the memory that it takes.
-    pub fn bytes(&self) -> usize {
-        let text = match self {
-            Self::System(text) | Self::ToolResult { call_id: text, .. } => text.len(),
-            Self::Assistant(turn) => {
-                turn.reasoning.len() + turn.text.len() + turn.calls.iter().map(ToolCall::bytes).sum::<usize>()
-            }
-            Self::User(_) | Self::Tools(_) => 0,
-        };
-        // Parsed JSON takes several times the room of its text.
-        let tools: usize = self.tools().iter().map(|tool| 8 * tool.definition().to_string().len()).sum();
-        size_of::<Self>() + text + tools + self.parts().iter().map(Part::bytes).sum::<usize>()
-    }
 }
 
 impl Turn {

@@ -1,16 +1,11 @@
 //! What a client asks for, whichever format it used.
 
 use std::collections::HashSet;
-use std::fmt::Display;
-use std::ops::RangeInclusive;
 
 use serde_json::{Map, Value};
 
-use crate::{Attachment, Error, Message, Part, Result, Scope, Tool, ToolChoice, WebSearch};
+use crate::{Attachment, Message, Part, Scope, Tool, ToolChoice, WebSearch};
 
-const MAX_STOP_STRINGS: usize = 64;
-const MAX_STOP_BYTES: usize = 1024;
-const MAX_TOP_LOGPROBS: i64 = 20;
 /// What an explicit thinking budget must leave for the answer, if a quarter of the limit is more.
 const ANSWER_TOKENS: usize = 64;
 
@@ -107,22 +102,6 @@ impl Effort {
 }
 
 impl Request {
-    /// Checks what can be checked before a prompt is made.
-    pub fn check(&self, vocab_size: usize) -> Result<()> {
-        if self.messages.is_empty() {
-            return Err(Error::invalid("No user message provided"));
-        }
-        if self.continues_turn && self.is_bound() {
-            return Err(Error::invalid(
-                "a last message from the assistant can't be continued under a schema or a forced tool",
-            ));
-        }
-        self.sampling.check(vocab_size)?;
-        within("top_logprobs", self.logprobs, 0..=MAX_TOP_LOGPROBS)?;
-        within("the number of stop strings", Some(self.stop.len()), 0..=MAX_STOP_STRINGS)?;
-        within("the bytes in a stop string", self.stop.iter().map(String::len).max(), 0..=MAX_STOP_BYTES)
-    }
-
     pub fn attachments(&self) -> impl Iterator<Item = &Attachment> {
         let parts = self.messages.iter().flat_map(Message::parts);
         parts.filter_map(|part| if let Part::Attachment(attachment) = part { Some(attachment) } else { None })
@@ -174,29 +153,5 @@ impl Request {
             (Some(Effort::Medium), _) => limit / 2,
             _ => limit - limit.div_ceil(4),
         }
-    }
-}
-
-impl Sampling {
-    pub fn check(&self, vocab_size: usize) -> Result<()> {
-        within("temperature", self.temperature, 0.0..=2.0)?;
-        within("top_p", self.top_p, 0.0..=1.0)?;
-        within("min_p", self.min_p, 0.0..=1.0)?;
-        within("top_k", self.top_k, -1..=i64::from(i32::MAX))?;
-        within("presence_penalty", self.presence_penalty, -2.0..=2.0)?;
-        within("frequency_penalty", self.frequency_penalty, -2.0..=2.0)?;
-        self.logit_bias.iter().try_for_each(|&(token, bias)| {
-            within("a token id in logit_bias", Some(token as usize), 0..=vocab_size - 1)?;
-            within("a value in logit_bias", Some(bias), -100.0..=100.0)
-        })
-    }
-}
-
-fn within<T: PartialOrd + Display>(field: &str, value: Option<T>, range: RangeInclusive<T>) -> Result<()> {
-    match value.filter(|value| !range.contains(value)) {
-        Some(value) => {
-            Err(Error::invalid(format!("{field} must be between {} and {}, not {value}", range.start(), range.end())))
-        }
-        None => Ok(()),
     }
 }

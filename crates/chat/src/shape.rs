@@ -12,7 +12,6 @@ use crate::dialect::{Arguments, Dialect, pattern};
 use crate::tool::MAX_NAME_BYTES;
 use crate::{Error, OutputFormat, Request, Result, Syntax, Tool, ToolChoice, ToolName};
 
-const MAX_TOOLS: usize = 1024;
 /// For all of a request's tools together. A coding agent's take a twentieth of it.
 const MAX_FUEL: usize = 1_000_000;
 
@@ -55,8 +54,7 @@ impl Shape {
         let chosen: Vec<_> = chosen.filter(|tool| seen.insert(tool.name.to_string())).collect();
         match (&request.tool_choice, chosen.len()) {
             (ToolChoice::Named(name), 0) => Err(format!("tool_choice names `{name}`, which is not among the tools")),
-            (ToolChoice::Required, 0) => Err("tool_choice requires a call, and there are no tools".into()),
-            (_, count) if count > MAX_TOOLS => Err(format!("there are {count} tools, and the limit is {MAX_TOOLS}")),
+            (ToolChoice::Required, 0) => Err("tool_choice requires a call, and there are no tools".to_owned()),
             _ => Ok(()),
         }
         .map_err(Error::invalid)?;

@@ -15,7 +15,7 @@ pub struct Tool {
     pub syntax: Syntax,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct ToolName {
     pub namespace: Option<String>,
     pub name: String,
@@ -117,10 +117,5 @@ impl ToolCall {
             Input::Json(json) => serde_json::from_str(json).unwrap_or_else(|_| as_text(json)),
             Input::Text(text) => as_text(text),
         }
-    }
-
-    pub(crate) fn bytes(&self) -> usize {
-        let (Input::Json(input) | Input::Text(input)) = &self.input;
-        size_of::<Self>() + self.id.len() + self.name.to_string().len() + input.len()
     }
 }

@@ -73,3 +73,15 @@ fn a_user_who_may_not_follow_a_result_joins_it() {
         "(user A)(assistant [TOOL_CALLS]f[ARGS]{})(tool B\n\nC)"
     );
 }
+
+#[test]
+fn turns_that_must_be_joined_keep_all_their_reasoning() {
+    let template = r#"
+        {%- for message in messages -%}
+            {{- raise_exception("?") if not loop.first and loop.previtem.role == message.role -}}
+            ({{ message.reasoning_content }}|{{ message.content }})
+        {%- endfor -%}"#;
+    let turn = |reasoning, text| json!({"role": "assistant", "reasoning_content": reasoning, "content": text});
+    let messages = json!([{"role": "user", "content": "A"}, turn("b", "B"), turn("c", "C")]);
+    assert_eq!(prompt(template, json!({"messages": messages})), "(|A)(b\n\nc|B\n\nC)");
+}

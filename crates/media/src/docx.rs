@@ -5,6 +5,7 @@ use std::io::{Cursor, Read};
 use roxmltree::{Document, Node};
 use zip::ZipArchive;
 
+use crate::word::write;
 use crate::{Result, damaged, refuse};
 
 const MAX_UNPACKED_BYTES: u64 = 64 << 20;
@@ -57,37 +58,5 @@ impl Package<'_> {
         };
         self.bytes_left = left;
         Ok(encoding_rs::UTF_8.decode(&bytes).0.into())
-    }
-}
-
-/// A paragraph is a line. So is a table's row, with tabs between its cells.
-fn write(node: Node, text: &mut String) {
-    let (start, id) = (text.len(), || node.attributes().find(|attribute| attribute.name() == "id"));
-    match node.tag_name().name() {
-        "t" => return text.extend(node.text()),
-        "tab" | "ptab" => return text.push('\t'),
-        "br" | "cr" => return text.push('\n'),
-        "noBreakHyphen" => return text.push('-'),
-        "footnoteReference" | "endnoteReference" => return text.extend(id().map(|id| format!("[^{}]", id.value()))),
-        // Notes with a type are the rules that part the others from the page.
-        "footnote" | "endnote" if node.attributes().any(|attribute| attribute.name() == "type") => return,
-        "footnote" | "endnote" => text.extend(id().map(|id| format!("[^{}]: ", id.value()))),
-        "pPr" if node.children().any(|child| child.tag_name().name() == "numPr") => return text.push_str("- "),
-        // Formatting, what tracked changes have removed, and a second copy of a drawing for older programs.
-        "pPr" | "del" | "moveFrom" | "Fallback" => return,
-        _ => {}
-    }
-    node.children().for_each(|child| write(child, text));
-    match node.tag_name().name() {
-        "p" => text.push('\n'),
-        "tc" => {
-            let cell = text.split_off(start);
-            text.extend([&cell.trim_end().replace(['\n', '\t'], " "), "\t"]);
-        }
-        "tr" if text.len() > start => {
-            text.pop();
-            text.push('\n');
-        }
-        _ => {}
     }
 }

@@ -35,7 +35,7 @@ impl Kind {
 pub const ENCRYPTED: &str = "is encrypted: send a copy that needs no password";
 
 pub fn contains(bytes: &[u8], part: &[u8]) -> bool {
-    bytes.windows(part.len()).any(|window| window == part)
+    memchr::memmem::find(bytes, part).is_some()
 }
 
 /// A byte order mark outranks `charset`.

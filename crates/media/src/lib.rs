@@ -6,6 +6,7 @@ mod pdf;
 mod picture;
 mod reader;
 mod sheet;
+mod word;
 
 pub use file::MAX_TEXT_BYTES;
 pub use picture::{decode_image, image_size, is_image};

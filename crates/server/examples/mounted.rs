@@ -41,5 +41,5 @@ async fn main() -> Result<(), Box<dyn Error>> {
     println!("Listening on http://{}. Send the cookie {cookie}", listener.local_addr()?);
     let site = Arc::new(Site { service: Arc::clone(&service), sessions: [(cookie, "guest")].into() });
     let api = tallow_server::router(service).layer(middleware::from_fn_with_state(site, sign_in));
-    Ok(axum::serve(listener, Router::new().route("/", get("Our own site")).nest("/llm", api)).await?)
+    Ok(axum::serve(listener, Router::new().route("/", get("Our own site")).nest("/llm/", api)).await?)
 }

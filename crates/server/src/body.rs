@@ -11,9 +11,10 @@ use tokio::time::{Instant, timeout};
 const MAX_BYTES: usize = 32 << 20;
 /// Tokenizing can take fifty times a body's size, so the larger a body, the fewer of its kind are let in at once.
 /// Each lane is the size from which a body needs a place in it, one account's places, and all of its places.
-const LANES: [(usize, usize, usize); 4] = [(0, 64, 512), (128 << 10, 16, 64), (1 << 20, 2, 8), (8 << 20, 1, 2)];
-/// The bytes of large requests whose images and files are being read, for one account and for all.
-const LAY_BY: (usize, usize) = (256 << 20, 1 << 30);
+/// A body is worked on by one of tokio's 512 blocking threads, and the first lane leaves some for running requests.
+const LANES: [(usize, usize, usize); 4] = [(0, 64, 384), (128 << 10, 16, 64), (1 << 20, 2, 8), (8 << 20, 1, 2)];
+/// The memory of large requests that have not ended: the size from which one counts, one account's share, and all of it.
+const MEMORY: (usize, usize, usize) = (1 << 20, 512 << 20, 2 << 30);
 const READ_TIME: Duration = Duration::from_secs(60);
 /// The longest pause of an upload that holds a place in a narrow lane.
 const STALL_TIME: Duration = Duration::from_secs(5);
@@ -21,7 +22,7 @@ const DRAIN_TIME: Duration = Duration::from_secs(2);
 
 pub struct Intake {
     lanes: [Shares<String>; LANES.len()],
-    lay_by: Shares<String>,
+    memory: Shares<String>,
 }
 
 /// Keep it until the body has become a prompt.
@@ -35,11 +36,17 @@ impl Received {
     pub fn bytes(&self) -> &[u8] {
         &self.bytes
     }
+
+    /// For a parsed body that must now wait on other hosts or processes, and would hold up other accounts' uploads.
+    pub fn leave_narrow_lanes(&mut self) {
+        self.bytes = Vec::new();
+        self.places.truncate(1);
+    }
 }
 
 impl Default for Intake {
     fn default() -> Self {
-        Self { lanes: LANES.map(|(_, each, all)| Shares::new(each, all)), lay_by: Shares::new(LAY_BY.0, LAY_BY.1) }
+        Self { lanes: LANES.map(|(_, each, all)| Shares::new(each, all)), memory: Shares::new(MEMORY.1, MEMORY.2) }
     }
 }
 
@@ -50,9 +57,7 @@ impl Intake {
         while !is_too_large {
             self.take_places(account, &mut received).await?;
             let patience = if received.bytes.len() >= LANES[2].0 { time_left.min(STALL_TIME) } else { time_left };
-            let (start, too_slow) = (Instant::now(), |_| {
-                Error::invalid(format!("the body stalled, or took more than {} s to arrive", READ_TIME.as_secs()))
-            });
+            let (start, too_slow) = (Instant::now(), |_| too_slow(patience < time_left));
             let Some(chunk) = timeout(patience, chunks.next()).await.map_err(too_slow)? else { return Ok(received) };
             received
                 .bytes
@@ -66,15 +71,10 @@ impl Intake {
         ))
     }
 
-    /// For a parsed body that takes `bytes` of memory, and must now wait on other hosts or processes. It leaves the
-    /// narrow lanes, where it would hold up other accounts.
-    pub fn pull_over(&self, account: &Account, received: &mut Received, bytes: usize) -> Result<()> {
-        if received.places.len() > 1 {
-            let room = self.lay_by.take_now(account.name().into(), bytes).ok_or_else(busy)?;
-            received.bytes = Vec::new();
-            received.places.splice(1.., [room]);
-        }
-        Ok(())
+    /// For a body that takes `bytes` once it is parsed. Any part of that may be kept until its reply has ended.
+    pub fn hold(&self, account: &Account, bytes: usize) -> Result<Option<Share>> {
+        let full = || Error::new(ErrorKind::Overloaded, "too many large requests are under way");
+        (bytes >= MEMORY.0).then(|| self.memory.take_now(account.name().into(), bytes).ok_or_else(full)).transpose()
     }
 
     /// Places go by the bytes that have come, so merely announcing a large body holds up nobody.
@@ -82,14 +82,16 @@ impl Intake {
         let needed = LANES.partition_point(|&(size, ..)| size <= received.bytes.len());
         for lane in &self.lanes[received.places.len()..needed] {
             let place = lane.take(account.name().into(), 1, Instant::now() + READ_TIME).await;
+            let busy = || Error::new(ErrorKind::Overloaded, "too many request bodies are being read");
             received.places.push(place.ok_or_else(busy)?);
         }
         Ok(())
     }
 }
 
-fn busy() -> Error {
-    Error::new(ErrorKind::Overloaded, "too many request bodies are being read")
+fn too_slow(has_stalled: bool) -> Error {
+    let (what, time) = if has_stalled { ("stalled for", STALL_TIME) } else { ("took more than", READ_TIME) };
+    Error::new(ErrorKind::BodyTooSlow, format!("the body's upload {what} {time:?}"))
 }
 
 /// Throws a refused request's body away as it comes. Most clients look at no reply until they have sent it all, and a

@@ -11,7 +11,7 @@ use axum::{Extension, Json};
 use futures::{StreamExt, stream};
 use tallow_api::{Format, Frames, Writer};
 use tallow_chat::{Error, Request, Result};
-use tallow_service::{Account, Events, Ids, ServedModel, Service};
+use tallow_service::{Account, Events, Ids, ServedModel, Service, Share};
 
 use crate::guard::RequestId;
 use crate::{App, Refusal};
@@ -24,6 +24,8 @@ struct Asked<'a, F: Format> {
     request: Request,
     writer: F::Writer,
     is_streamed: bool,
+    /// To be kept until the reply has ended.
+    memory: Option<Share>,
 }
 
 pub async fn generate<F: Format>(
@@ -34,11 +36,11 @@ pub async fn generate<F: Format>(
 ) -> Result<Response, Refusal> {
     let start = move |service: &Service, account: &Account, asked: Asked<F>| {
         let ids = Ids { request: id, response: asked.writer.id().into() };
-        Ok((service.start(account, asked.model, asked.request, ids)?, asked.writer, asked.is_streamed))
+        Ok((service.start(account, asked.model, asked.request, ids)?, asked.writer, asked.is_streamed, asked.memory))
     };
-    let (mut events, writer, is_streamed) = with_body(app, account, body, start).await?;
+    let (mut events, writer, is_streamed, memory) = with_body(app, account, body, start).await?;
     if is_streamed {
-        return Ok(event_stream(events, writer));
+        return Ok(event_stream(events, writer, memory));
     }
     let mut all = Vec::new();
     while let Some(some) = events.next().await {
@@ -71,24 +73,25 @@ async fn with_body<F: Format, T: Send + 'static>(
         let (model, is_streamed, bytes) = (app.service.model(&account, body.model())?, body.is_streamed(), body.bytes);
         model.check_format(&body.format)?;
         let (request, writer) = body.translate(&model.card.id)?;
+        let memory = app.intake.hold(&account, bytes)?;
         if request.attachments().next().is_some() {
-            app.intake.pull_over(&account, &mut received, bytes)?;
+            received.leave_narrow_lanes();
         }
-        work(&app.service, &account, Asked { model, request, writer, is_streamed })
+        work(&app.service, &account, Asked { model, request, writer, is_streamed, memory })
     };
     tokio::task::spawn_blocking(work).await.map_err(Error::internal)?
 }
 
-fn event_stream(events: Events, mut writer: impl Writer) -> Response {
+fn event_stream(events: Events, mut writer: impl Writer, memory: Option<Share>) -> Response {
     let mut opening = Frames::default();
     writer.open(events.prompt_tokens, &mut opening);
-    let rest = stream::unfold((events, writer), |(mut events, mut writer)| async {
+    let rest = stream::unfold((events, writer, memory), |(mut events, mut writer, memory)| async {
         let mut frames = Frames::default();
         match tokio::time::timeout(KEEP_ALIVE, events.next()).await {
             Ok(ready) => ready?.into_iter().for_each(|event| writer.write(event, &mut frames)),
             Err(_) => writer.keep_alive(&mut frames),
         }
-        Some((frames, (events, writer)))
+        Some((frames, (events, writer, memory)))
     });
     let headers = [
         (header::CONTENT_TYPE.as_str(), "text/event-stream"),

@@ -31,6 +31,7 @@ struct App {
 }
 
 /// A request needs a key, unless a layer around this has put an [`tallow_service::Account`] in its extensions.
+/// Nest it at a path that ends in `/`, or the page won't find its files.
 pub fn router(service: Arc<Service>) -> Router {
     let app = App { service, intake: Arc::default() };
     let admit = |bucket| middleware::from_fn_with_state((app.clone(), bucket), guard::admit);

@@ -36,7 +36,9 @@ pub async fn write(request: Request, next: Next) -> Response {
     let status = StatusCode::from_u16(tallow_api::status(&error)).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
     // Other messages may quote the request.
     let cause = matches!(error.kind, ErrorKind::Internal | ErrorKind::Overloaded).then_some(error.message.as_str());
-    if uri.path() != "/health" {
+    if error.kind == ErrorKind::Internal {
+        tracing::error!(cause, "failed");
+    } else if uri.path() != "/health" {
         tracing::info!(status = status.as_u16(), kind = ?error.kind, cause, "refused");
     }
     let mut response = (status, Json(ErrorBody::new(&error, uri.path()))).into_response();

@@ -116,9 +116,9 @@ fn escape(value: &str) -> String {
 }
 
 impl Meters {
-    pub fn watch(&self) -> Stopwatch<'_> {
+    pub fn watch(&self, since: Instant) -> Stopwatch<'_> {
         self.queued.inc();
-        Stopwatch { meters: self, since: Instant::now(), is_running: false, has_spoken: false }
+        Stopwatch { meters: self, since, is_running: false, has_spoken: false, is_paused: false }
     }
 
     pub fn count(&self, outcome: Outcome, Tokens { prompt_tokens, cached_tokens, completion_tokens }: Tokens) {
@@ -139,6 +139,7 @@ pub struct Stopwatch<'a> {
     since: Instant,
     is_running: bool,
     has_spoken: bool,
+    is_paused: bool,
 }
 
 impl Stopwatch<'_> {
@@ -149,11 +150,18 @@ impl Stopwatch<'_> {
         self.meters.queue_seconds.observe(self.since.elapsed().as_secs_f64());
     }
 
+    /// The time since the last token went on something other than making the next.
+    pub fn pause(&mut self) {
+        self.is_paused = true;
+    }
+
     pub fn token(&mut self) {
         let (now, is_later) = (Instant::now(), std::mem::replace(&mut self.has_spoken, true));
         let wait = now - std::mem::replace(&mut self.since, now);
-        if is_later { &self.meters.token_seconds } else { &self.meters.first_token_seconds }
-            .observe(wait.as_secs_f64());
+        let histogram = if is_later { &self.meters.token_seconds } else { &self.meters.first_token_seconds };
+        if !std::mem::take(&mut self.is_paused) {
+            histogram.observe(wait.as_secs_f64());
+        }
     }
 }
 

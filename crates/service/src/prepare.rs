@@ -1,6 +1,7 @@
 //! From a request to a job for the engine, through the checks that come before any work.
 
 use std::num::NonZeroUsize;
+use std::ops::RangeInclusive;
 
 use tallow_chat::{Answer, Error, ErrorKind, ImageFormat, Message, Prompt, Request, Result, Sampling, Shape};
 use tallow_engine::{CacheScope, Job, Settings};
@@ -9,6 +10,9 @@ use crate::model::Runner;
 use crate::{Card, ServedModel};
 
 const DEFAULT_MAX_TOKENS: usize = 4096;
+/// The limit on a request's text, for each token of the context and in all. Prose takes about four.
+const TEXT_BYTES_PER_TOKEN: usize = 16;
+const TEXT_BYTES: RangeInclusive<usize> = 4 << 20..=16 << 20;
 
 /// Also puts the card's own settings into the request.
 pub fn check(ServedModel { card, runner, .. }: &ServedModel, request: &mut Request) -> Result<Shape> {
@@ -17,7 +21,20 @@ pub fn check(ServedModel { card, runner, .. }: &ServedModel, request: &mut Reque
         apply_profile(card, request)?;
     }
     request.check(runner.engine.vocab_size())?;
-    runner.format.shape(request)
+    let shape = runner.format.shape(request)?;
+    check_length(request.text_bytes(), runner.engine.context_length()).map(|()| shape)
+}
+
+/// Tokenizing is most of the cost of a refusal, so text that is far too long is refused by its size. Agents know the
+/// first part of the message, and shorten their history by it.
+fn check_length(bytes: usize, context: usize) -> Result<()> {
+    let limit = (context * TEXT_BYTES_PER_TOKEN).clamp(*TEXT_BYTES.start(), *TEXT_BYTES.end());
+    if bytes <= limit {
+        return Ok(());
+    }
+    let estimate = tallow_engine::Error::PromptTooLong { tokens: context.max(bytes / 4), maximum: context - 1 };
+    let message = format!("{estimate}, as estimated from its {bytes} bytes of text. The limit on those is {limit}");
+    Err(Error::new(ErrorKind::PromptTooLong, message))
 }
 
 fn apply_profile(card: &Card, request: &mut Request) -> Result<()> {

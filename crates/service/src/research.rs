@@ -12,7 +12,6 @@ use tallow_web::{Domains, Hit, SearchError, Searcher};
 use crate::{ServedModel, prepare};
 
 const MAX_SEARCHES: usize = 10;
-const MAX_DOMAINS: usize = 100;
 /// With less of the context left, hardly one result would fit.
 const LEAST_ROOM: usize = 128;
 
@@ -22,7 +21,7 @@ pub struct Research {
     scope: CacheScope,
     /// Without its messages, which are in the log. Its `max_tokens` is for all rounds together.
     request: Request,
-    options: WebSearch,
+    domains: Domains,
     log: Log,
     searches_left: usize,
     sources: Vec<Source>,
@@ -38,9 +37,7 @@ pub struct Research {
 /// Puts the tool among the request's own, or withdraws the offer if it can't be met.
 pub fn offer(request: &mut Request, is_set_up: bool) -> Result<()> {
     let Some(search) = request.web_search.take() else { return Ok(()) };
-    if search.allowed_domains.len().max(search.blocked_domains.len()) > MAX_DOMAINS {
-        return Err(Error::invalid(format!("web search may allow or block at most {MAX_DOMAINS} domains")));
-    }
+    domains(&search)?;
     let (is_alone, is_taken) =
         (request.all_tools().next().is_none(), request.all_tools().any(|tool| tool.name.is(WebSearch::NAME)));
     // Codex always offers it, so it is skipped among others. Alone or forced, a plain answer would pass for results.
@@ -60,8 +57,12 @@ pub fn offer(request: &mut Request, is_set_up: bool) -> Result<()> {
     Ok(())
 }
 
+fn domains(search: &WebSearch) -> Result<Domains> {
+    Domains::new(&search.allowed_domains, &search.blocked_domains).map_err(Error::invalid)
+}
+
 impl Research {
-    /// `None` unless the request has the tool. `limit` is its most tokens.
+    /// `None` unless [`offer`] has given the request the tool. `limit` is its most tokens.
     pub fn new(
         searcher: &Arc<Searcher>,
         model: &ServedModel,
@@ -69,7 +70,7 @@ impl Research {
         request: &Request,
         limit: usize,
     ) -> Option<Self> {
-        let options = request.web_search.clone()?;
+        let options = request.web_search.as_ref()?;
         let mut request = Request { max_tokens: Some(limit), ..request.clone() };
         let mut log = Log { messages: std::mem::take(&mut request.messages), ..Log::default() };
         if let Some(Message::Assistant(begun)) = log.messages.pop_if(|_| request.continues_turn) {
@@ -83,7 +84,7 @@ impl Research {
             scope,
             searches_left: options.max_uses.unwrap_or(MAX_SEARCHES).min(MAX_SEARCHES),
             request,
-            options,
+            domains: domains(options).ok()?,
             log,
             sources: Vec::new(),
             stretch: String::new(),
@@ -103,9 +104,11 @@ impl Research {
             return Search { id, query, outcome: Err(SearchFailure::UsedUp) };
         };
         self.searches_left = left;
-        let domains = Domains { allowed: &self.options.allowed_domains, blocked: &self.options.blocked_domains };
-        let found =
-            self.searcher.search(&query, domains).await.inspect_err(|error| tracing::warn!("a search failed: {error}"));
+        let found = self
+            .searcher
+            .search(&query, &self.domains)
+            .await
+            .inspect_err(|error| tracing::warn!("a search failed: {error}"));
         let outcome = match found {
             Ok(hits) => {
                 Ok(hits.into_iter().map(|Hit { url, title, snippet }| Source { url, title, snippet }).collect())

@@ -1,6 +1,7 @@
 //! From a request to its run, or to its count of tokens.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use tallow_chat::{Error, ErrorKind, Request, Result, Scope, Shape, Usage};
 use tallow_ledger::Tokens;
@@ -17,7 +18,7 @@ impl Service {
     /// Checks a request, reserves its cost and starts it. This blocks, so call it through `spawn_blocking`, where it
     /// also can't be cancelled half way.
     pub fn start(&self, account: &Account, model: &ServedModel, mut request: Request, ids: Ids) -> Result<Events> {
-        let (scope, runtime) = (account.tenant.scope, Handle::current());
+        let (scope, runtime, arrival) = (account.tenant.scope, Handle::current(), Instant::now());
         let (shape, lease) = self.complete(account, model, &mut request)?;
         let (job, answer) = prepare::job(scope, model, &request, shape)?;
         let research =
@@ -45,6 +46,7 @@ impl Service {
                     research,
                     keeper,
                     meters,
+                    arrival,
                     _images: lease.map(|lease| lease.held_bytes),
                 };
                 Ok(run.spawn(places, self.phase.subscribe()))
@@ -56,7 +58,7 @@ impl Service {
         }
     }
 
-    /// The prompt that [`Self::start`] would run, even if it is too long to. It blocks in the same way.
+    /// The prompt that [`Self::start`] would run, even if it is somewhat too long to. It blocks in the same way.
     pub fn tokenize(&self, account: &Account, model: &ServedModel, mut request: Request) -> Result<Vec<u32>> {
         let _lease = self.complete(account, model, &mut request)?;
         Ok(prepare::prompt(model, &request)?.tokens)

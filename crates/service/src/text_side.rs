@@ -49,7 +49,11 @@ impl TextSide {
 
         // What is wrong with this file is the model's loader's to say.
         let model: ModelConfig = read_json(&folder.join("config.json")).unwrap_or_default();
-        let config = read_if_there(&folder.join("tokenizer_config.json"))?;
+        let mut config: Map<String, Value> = read_if_there(&folder.join("tokenizer_config.json"))?;
+        if config.get("chat_template").is_none_or(Value::is_null) {
+            // Older multimodal checkpoints keep theirs with the processor.
+            config.append(&mut read_if_there(&folder.join("chat_template.json"))?);
+        }
         let template = folder.join("chat_template.jinja");
         let source = FormatSource {
             tokenizer: read_tokenizer(folder, &config)?,

@@ -2,14 +2,16 @@
 
 mod address;
 mod brave;
+mod domains;
 mod fetch;
 mod search;
 mod searxng;
 
+pub use domains::Domains;
 pub use fetch::{FetchError, Fetcher};
 pub use ipnet::IpNet;
 pub use reqwest::Url;
-pub use search::{Domains, Hit, Provider, SearchError, Searcher};
+pub use search::{Hit, Provider, SearchError, Searcher};
 
 const USER_AGENT: &str = concat!("tallow/", env!("CARGO_PKG_VERSION"));
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use reqwest::{Client, RequestBuilder, StatusCode, Url, header, redirect};
 use serde::de::DeserializeOwned;
 
-use crate::{USER_AGENT, brave, read_body, root_cause, searxng};
+use crate::{Domains, USER_AGENT, brave, read_body, root_cause, searxng};
 
 const MAX_TIME: Duration = Duration::from_secs(15);
 const MAX_REPLY_BYTES: usize = 4 << 20;
@@ -34,13 +34,6 @@ pub struct Hit {
     pub snippet: String,
 }
 
-/// Each stands for its subdomains too, and may have a path.
-pub struct Domains<'a> {
-    /// Any, if it is empty.
-    pub allowed: &'a [String],
-    pub blocked: &'a [String],
-}
-
 /// No message holds the query or the key.
 #[derive(Debug, thiserror::Error)]
 pub enum SearchError {
@@ -66,7 +59,7 @@ impl Searcher {
     }
 
     /// The best few results, of which there may be none.
-    pub async fn search(&self, query: &str, domains: Domains<'_>) -> Result<Vec<Hit>, SearchError> {
+    pub async fn search(&self, query: &str, domains: &Domains) -> Result<Vec<Hit>, SearchError> {
         let fits = |query: &str| {
             query.chars().count() <= MAX_QUERY_CHARACTERS && query.split_whitespace().count() <= MAX_QUERY_WORDS
         };
@@ -74,40 +67,24 @@ impl Searcher {
             return Err(SearchError::Empty);
         }
         // Not every engine heeds these, so the results are sifted in any case.
-        let sites: Vec<_> = domains.allowed.iter().map(|domain| format!(" site:{}", bare(domain))).collect();
-        let narrowed = query.to_owned() + &sites.join(" OR");
+        let narrowed = query.to_owned() + &domains.operators();
         let query = [&narrowed, query].into_iter().find(|query| fits(query)).ok_or(SearchError::TooLong)?;
         let hits = match &self.provider {
             Provider::Searxng { url } => searxng::search(&self.client, url, query).await?,
             Provider::Brave { url, key } => brave::search(&self.client, url, key, query).await?,
         };
-        Ok(hits.into_iter().filter(|hit| domains.admit(&hit.url)).take(MAX_HITS).map(Hit::tidy).collect())
+        let is_wanted = |hit: &Hit| hit.address().is_some_and(|url| domains.admit(&url));
+        Ok(hits.into_iter().filter(is_wanted).take(MAX_HITS).map(Hit::tidy).collect())
     }
-}
-
-impl Domains<'_> {
-    fn admit(&self, text: &str) -> bool {
-        let is_plain = text.len() <= MAX_URL_BYTES && !text.contains(char::is_whitespace);
-        let Some(url) = Url::parse(text).ok().filter(|url| is_plain && ["http", "https"].contains(&url.scheme()))
-        else {
-            return false;
-        };
-        let host = |url: &Url| format!(".{}", url.host_str().unwrap_or_default().trim_end_matches('.'));
-        let path = |url: &Url| format!("{}/", url.path().trim_end_matches('/'));
-        let covers = |domain: &String| {
-            let domain = Url::parse(&format!("http://{}", bare(domain)));
-            domain.is_ok_and(|domain| host(&url).ends_with(&host(&domain)) && path(&url).starts_with(&path(&domain)))
-        };
-        (self.allowed.is_empty() || self.allowed.iter().any(covers)) && !self.blocked.iter().any(covers)
-    }
-}
-
-/// Without a scheme or a wildcard.
-fn bare(domain: &str) -> &str {
-    domain.rsplit("://").next().unwrap_or_default().trim_start_matches("*.")
 }
 
 impl Hit {
+    /// `None` unless it is a web page's, and fit to be shown.
+    fn address(&self) -> Option<Url> {
+        let is_plain = self.url.len() <= MAX_URL_BYTES && !self.url.contains(char::is_whitespace);
+        Url::parse(&self.url).ok().filter(|url| is_plain && ["http", "https"].contains(&url.scheme()))
+    }
+
     /// One line each, so that no page can pass itself off as a second result.
     fn tidy(self) -> Self {
         let line = |text: &str, most| Vec::from_iter(text.split_whitespace()).join(" ").chars().take(most).collect();

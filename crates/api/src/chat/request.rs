@@ -1,7 +1,8 @@
 use schemars::JsonSchema;
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
-use tallow_chat::{Effort, Input, Message, OutputFormat, Request, Result, Tool, ToolCall, Turn, WebSearch};
+use tallow_chat::{Effort, Error, Input, Message, OutputFormat, Request, Result, Tool, ToolCall, Turn, WebSearch};
 
 use super::reply::ChatWriter;
 use crate::Format;
@@ -18,6 +19,8 @@ pub struct ChatRequest {
     response_format: Option<Object<ResponseFormat>>,
     web_search: Option<bool>,
     web_search_options: Option<Map<String, Value>>,
+    #[schemars(skip)]
+    functions: Option<Vec<IgnoredAny>>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -122,6 +125,9 @@ impl Format for ChatRequest {
     }
 
     fn translate(self, request: &mut Request, model: &str) -> Result<ChatWriter> {
+        if self.functions.is_some_and(|functions| !functions.is_empty()) {
+            return Err(Error::invalid("`functions` is deprecated, and not supported here: send them as `tools`"));
+        }
         let tool = |Object(ChatTool { function, custom })| function.map(Tool::from).or(custom.map(Tool::from));
         request.messages = self.messages.into_iter().enumerate().map(message).collect::<Result<_>>()?;
         request.tools = self.tools.into_iter().flatten().filter_map(tool).collect();

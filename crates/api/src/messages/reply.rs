@@ -13,10 +13,12 @@ pub struct MessagesWriter {
     reply: MessagesReply,
     /// Whether the last block is still being written.
     is_open: bool,
+    /// The client wants no content.
+    is_mute: bool,
 }
 
 impl MessagesWriter {
-    pub fn new(model: &str) -> Self {
+    pub fn new(model: &str, is_mute: bool) -> Self {
         let reply = MessagesReply {
             id: new_id("msg_"),
             r#type: "message",
@@ -27,7 +29,7 @@ impl MessagesWriter {
             stop_sequence: None,
             usage: Usage::default().into(),
         };
-        Self { reply, is_open: false }
+        Self { reply, is_open: false, is_mute }
     }
 
     fn begin(&mut self, block: OutputBlock, out: &mut Frames) {
@@ -114,7 +116,7 @@ impl MessagesWriter {
     }
 
     fn finish(&mut self, reason: Finish, usage: Usage, out: &mut Frames) {
-        if self.reply.content.is_empty() {
+        if self.reply.content.is_empty() && !self.is_mute {
             self.say("", out);
         }
         self.end_block(out);
@@ -151,6 +153,8 @@ impl Writer for MessagesWriter {
 
     fn write(&mut self, event: Event, out: &mut Frames) {
         match event {
+            Event::Finished { usage, .. } if self.is_mute => self.finish(Finish::Length, usage, out),
+            _ if self.is_mute && !event.is_last() => {}
             Event::Reasoning(text) => self.think(&text, out),
             Event::Text { text, .. } => self.say(&text, out),
             Event::ToolCall(call) => self.call(call, out),

@@ -74,6 +74,7 @@ impl Format for MessagesRequest {
     const NAME: &str = "Anthropic Messages";
     const PATH: &str = "/v1/messages";
     const COUNT_PATH: &str = "/v1/messages/count_tokens";
+    const LEAST_MAX_TOKENS: usize = 0;
 
     type Writer = MessagesWriter;
     type Count = MessagesCount;
@@ -143,7 +144,10 @@ impl Format for MessagesRequest {
             positive("thinking.budget_tokens", thinking.and_then(|thinking| thinking.budget_tokens))?;
         // A reply has no place for them.
         request.logprobs = None;
-        Ok(MessagesWriter::new(model))
+        // A limit of zero only warms the cache. The step that reads a prompt's end also samples, so one token is made.
+        let is_mute = request.max_tokens == Some(0);
+        request.max_tokens = request.max_tokens.map(|limit| limit.max(1));
+        Ok(MessagesWriter::new(model, is_mute))
     }
 
     fn count(prompt: Vec<u32>, _: bool) -> MessagesCount {

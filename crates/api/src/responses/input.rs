@@ -1,11 +1,12 @@
 //! From input items to a conversation.
 
 use schemars::JsonSchema;
-use serde::de::Error as _;
+use serde::de::{Error as _, IgnoredAny};
 use serde::{Deserialize, Deserializer};
 use serde_json::{Map, Value};
 use tallow_chat::{Content, Error, Input, Message, Result, Tool, ToolCall, ToolName, Turn};
 
+use super::request::ReasoningConfig;
 use super::search::SearchCall;
 use super::tools::{ResponsesTool, TOOL_SEARCH};
 use crate::openai::Role;
@@ -48,7 +49,7 @@ enum InputItem {
     },
     #[serde(alias = "custom_tool_call_output")]
     FunctionCallOutput {
-        call_id: String,
+        call_id: Option<String>,
         output: Option<TextOrList<InputPart>>,
     },
     ToolSearchOutput {
@@ -59,6 +60,14 @@ enum InputItem {
         tools: Vec<ResponsesTool>,
     },
     WebSearchCall(SearchCall),
+    /// Only of the reasoning's effort.
+    ConfigurationUpdate {
+        reasoning: Option<ReasoningConfig>,
+        #[schemars(skip)]
+        text: Option<IgnoredAny>,
+        #[schemars(skip)]
+        tools: Option<IgnoredAny>,
+    },
     #[schemars(skip)]
     ItemReference,
     /// The traces of other hosted tools.
@@ -95,7 +104,8 @@ impl<'de> Deserialize<'de> for Item {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let mut fields = Map::deserialize(deserializer)?;
         if fields.get("type").is_none_or(Value::is_null) {
-            fields.insert("type".into(), "message".into());
+            let is_reference = fields.contains_key("id") && !fields.contains_key("role");
+            fields.insert("type".into(), if is_reference { "item_reference" } else { "message" }.into());
         }
         InputItem::deserialize(Value::from(fields)).map(Self).map_err(D::Error::custom)
     }
@@ -104,6 +114,14 @@ impl<'de> Deserialize<'de> for Item {
 impl Item {
     pub fn user(text: String) -> Self {
         Self(InputItem::Message { role: Role::User, content: Some(TextOrList::Text(text)) })
+    }
+
+    pub fn effort(&self) -> Option<String> {
+        if let InputItem::ConfigurationUpdate { reasoning, .. } = &self.0 {
+            reasoning.as_ref()?.effort.clone()
+        } else {
+            None
+        }
     }
 
     pub fn tools(&self) -> &[ResponsesTool] {
@@ -157,7 +175,9 @@ pub fn conversation(items: Vec<Item>, has_search: bool) -> Result<Vec<Message>> 
             InputItem::ToolSearchCall { call_id, arguments } => {
                 call(call_id.unwrap_or_default(), None, TOOL_SEARCH.into(), Input::Json(arguments.to_string()))
             }
-            InputItem::FunctionCallOutput { call_id, output } => Message::tool_result(call_id, read(output, "output")?),
+            InputItem::FunctionCallOutput { call_id, output } => {
+                Message::tool_result(call_id.unwrap_or_default(), read(output, "output")?)
+            }
             InputItem::ToolSearchOutput { call_id, tools } => Message::ToolResult {
                 call_id: call_id.unwrap_or_default(),
                 content: Content::default(),
@@ -174,7 +194,12 @@ pub fn conversation(items: Vec<Item>, has_search: bool) -> Result<Vec<Message>> 
                 messages.extend(search.into_iter().flat_map(|search| search.after(Turn::default())));
                 continue;
             }
-            InputItem::Opaque => continue,
+            InputItem::ConfigurationUpdate { text: None, tools: None, .. } | InputItem::Opaque => continue,
+            InputItem::ConfigurationUpdate { .. } => {
+                return Err(Error::invalid(format!(
+                    "input[{index}] updates `text` or `tools`: set those in the request"
+                )));
+            }
         };
         messages.push(message);
     }

@@ -1,5 +1,7 @@
 //! The response object.
 
+use std::mem::take;
+
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::{Map, Value};
@@ -28,7 +30,6 @@ pub struct Response {
     truncation: &'static str,
     background: bool,
     service_tier: &'static str,
-    max_tool_calls: (),
     safety_identifier: (),
     prompt_cache_key: (),
 }
@@ -45,6 +46,7 @@ pub struct Echo {
     pub reasoning: Value,
     pub text: TextConfig,
     pub max_output_tokens: Option<usize>,
+    pub max_tool_calls: Option<i64>,
     pub temperature: Option<f64>,
     pub top_p: Option<f64>,
     pub presence_penalty: f64,
@@ -168,10 +170,17 @@ impl Response {
             truncation: "disabled",
             background: false,
             service_tier: "default",
-            max_tool_calls: (),
             safety_identifier: (),
             prompt_cache_key: (),
         }
+    }
+
+    /// Lends it without the parts of its request that may be large.
+    pub fn briefly(&mut self, show: impl FnOnce(&Self)) {
+        let Echo { instructions, tools, text, metadata, .. } = &mut self.echo;
+        let bulk = (take(instructions), take(tools), take(text), take(metadata));
+        show(self);
+        (self.echo.instructions, self.echo.tools, self.echo.text, self.echo.metadata) = bulk;
     }
 }
 

@@ -1,7 +1,10 @@
 use schemars::JsonSchema;
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
-use tallow_chat::{Effort, Memory, Message, OutputFormat, Request, Result, ToolChoice, WebSearch, new_id};
+use tallow_chat::{
+    Effort, Error, Memory, Message, OutputFormat, Request, Result, Syntax, ToolChoice, WebSearch, new_id,
+};
 
 use super::input::{Item, conversation};
 use super::object::{Echo, Response};
@@ -14,7 +17,8 @@ use crate::shapes::{Object, TextOrList};
 
 #[derive(Deserialize, JsonSchema)]
 pub struct ResponsesRequest {
-    input: TextOrList<Item>,
+    /// Required, unless there is a `previous_response_id`.
+    input: Option<TextOrList<Item>>,
     /// For this request alone: `previous_response_id` doesn't carry them over.
     instructions: Option<String>,
     previous_response_id: Option<String>,
@@ -28,16 +32,20 @@ pub struct ResponsesRequest {
     reasoning: Option<Object<ReasoningConfig>>,
     text: Option<Object<TextConfig>>,
     metadata: Option<Map<String, Value>>,
+    #[schemars(skip)]
+    conversation: Option<IgnoredAny>,
+    #[schemars(skip)]
+    prompt: Option<IgnoredAny>,
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
-struct ReasoningConfig {
-    effort: Option<String>,
+pub struct ReasoningConfig {
+    pub effort: Option<String>,
     /// Any value makes the reasoning its own summary too.
     summary: Option<String>,
 }
 
-#[derive(Deserialize, Serialize, JsonSchema)]
+#[derive(Default, Deserialize, Serialize, JsonSchema)]
 pub struct TextConfig {
     format: Option<Object<TextFormat>>,
 }
@@ -64,6 +72,10 @@ impl Format for ResponsesRequest {
     type Writer = ResponsesWriter;
     type Count = InputTokens;
 
+    fn missing_field(&self) -> Option<&str> {
+        (self.input.is_none() && self.previous_response_id.is_none()).then_some("input")
+    }
+
     fn output_format(&self) -> OutputFormat {
         match self.text.as_ref().and_then(|Object(text)| text.format.as_ref()) {
             None | Some(Object(TextFormat::Text)) => OutputFormat::Text,
@@ -73,7 +85,13 @@ impl Format for ResponsesRequest {
     }
 
     fn translate(self, request: &mut Request, model: &str) -> Result<ResponsesWriter> {
-        let (items, mut tools) = (self.input.into_list(Item::user), self.tools.unwrap_or_default());
+        if self.conversation.or(self.prompt).is_some() {
+            return Err(Error::invalid(
+                "this server keeps no `conversation` or `prompt`: send their contents, or use previous_response_id",
+            ));
+        }
+        let items = self.input.map(|input| input.into_list(Item::user)).unwrap_or_default();
+        let (mut tools, later_effort) = (self.tools.unwrap_or_default(), items.iter().rev().find_map(Item::effort));
         let has_search = tools.iter().chain(items.iter().flat_map(Item::tools)).any(ResponsesTool::is_client_search);
         let (id, store) = (new_id("resp_"), self.store != Some(false));
         let instructions =
@@ -95,7 +113,8 @@ impl Format for ResponsesRequest {
 
         let format = self.text.and_then(|Object(text)| text.format).map_or(TextFormat::Text, |Object(format)| format);
         let reasoning = self.reasoning.map(|Object(reasoning)| reasoning).unwrap_or_default();
-        request.effort = reasoning.effort.as_deref().and_then(Effort::named);
+        let effort = later_effort.or(reasoning.effort);
+        request.effort = effort.as_deref().and_then(Effort::named);
         let includes = |name: &str| self.include.iter().flatten().any(|included| included == name);
         request.logprobs = request.logprobs.or(includes("message.output_text.logprobs").then_some(0));
 
@@ -108,12 +127,17 @@ impl Format for ResponsesRequest {
                 ToolChoice::Auto => "auto".into(),
                 ToolChoice::None => "none".into(),
                 ToolChoice::Required => "required".into(),
-                ToolChoice::Named(name) => json!({"type": "function", "name": name}),
+                ToolChoice::Named(name) => {
+                    let tool = request.all_tools().find(|tool| tool.name.to_string() == *name);
+                    let is_custom = tool.is_some_and(|tool| !matches!(tool.syntax, Syntax::Json { .. }));
+                    json!({"type": if is_custom { "custom" } else { "function" }, "name": name})
+                }
             },
             parallel_tool_calls: !request.single_call,
-            reasoning: json!({"effort": request.effort.and(reasoning.effort), "summary": reasoning.summary.as_ref().map(|_| "auto")}),
+            reasoning: json!({"effort": request.effort.and(effort), "summary": reasoning.summary.as_ref().map(|_| "auto")}),
             text: TextConfig { format: Some(Object(format)) },
             max_output_tokens: request.max_tokens,
+            max_tool_calls: self.max_tool_calls,
             temperature: request.sampling.temperature,
             top_p: request.sampling.top_p,
             presence_penalty: request.sampling.presence_penalty.unwrap_or_default(),

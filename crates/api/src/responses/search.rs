@@ -17,6 +17,7 @@ pub struct SearchCall {
 struct SearchAction {
     r#type: Option<String>,
     query: Option<String>,
+    queries: Option<Vec<String>>,
     sources: Option<Vec<Value>>,
 }
 
@@ -39,7 +40,12 @@ impl SearchCall {
             snippet: Some(snippet),
         };
         Self {
-            action: Some(SearchAction { r#type: Some("search".into()), query: Some(query), sources: urls }),
+            action: Some(SearchAction {
+                r#type: Some("search".into()),
+                queries: Some(vec![query.clone()]),
+                query: Some(query),
+                sources: urls,
+            }),
             results: sources.map(|sources| sources.into_iter().map(result).collect()),
         }
     }
@@ -50,7 +56,7 @@ impl SearchCall {
         };
         Some(Search {
             id,
-            query: self.action?.query?,
+            query: self.action.and_then(|action| action.query.or(action.queries.map(|all| all.join("; "))))?,
             outcome: Ok(self.results?.into_iter().filter_map(source).collect()),
         })
     }

@@ -2,7 +2,7 @@
 //!
 //! Each message depends only on those before it, so a conversation that grows keeps its prefix.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use serde_json::{Map, Value, json};
@@ -21,6 +21,7 @@ pub struct Transcript<'a> {
     abilities: Abilities,
     dialect: &'a Dialect,
     control: &'a ControlTokens,
+    shows_tools: bool,
     messages: Vec<Value>,
     /// The number and the tool of each call, by the client's id for it.
     calls: HashMap<&'a str, (usize, String)>,
@@ -36,15 +37,18 @@ impl<'a> Transcript<'a> {
         dialect: &'a Dialect,
         control: &'a ControlTokens,
     ) -> (Vec<Value>, Vec<Value>, Vec<Arc<Image>>) {
+        // Tools that may not be called stay in the prompt, which keeps it cached, if calls can be forbidden.
+        let is_barred = request.bars_calls();
+        let shows_tools = !is_barred || dialect.call_token(control).is_some();
         let (messages, calls, images) = Default::default();
-        let mut this = Self { abilities, dialect, control, messages, calls, call_count: 0, images };
+        let mut this = Self { abilities, dialect, control, shows_tools, messages, calls, call_count: 0, images };
         let is_preamble = |message: &&Message| matches!(message, Message::System(_) | Message::Tools(_));
         let (preamble, rest) = request.messages.split_at(request.messages.iter().take_while(is_preamble).count());
 
-        // Tools that may not be called stay in the prompt, which keeps it cached, if calls can be forbidden.
-        let (is_barred, can_forbid) = (request.bars_calls(), dialect.call_token(control).is_some());
+        // Of two with one name, the grammar knows only the first.
+        let mut seen = HashSet::new();
         let offered = request.tools.iter().chain(preamble.iter().flat_map(Message::tools));
-        let offered: Vec<_> = offered.filter(|_| can_forbid || !is_barred).collect();
+        let offered: Vec<_> = offered.filter(|tool| shows_tools && seen.insert(&tool.name)).collect();
         let system_text =
             |message: &Message| if let Message::System(text) = message { Some(control.escape(text)) } else { None };
         let mut system: Vec<_> = preamble.iter().filter_map(system_text).collect();
@@ -69,7 +73,7 @@ impl<'a> Transcript<'a> {
             match request.messages.last() {
                 _ if request.continues_turn => text.push(UNFINISHED),
                 Some(Message::Assistant(_)) => {}
-                _ if is_barred && can_forbid => *text = paragraphs(std::mem::take(text), NO_CALLS),
+                _ if is_barred && shows_tools => *text = paragraphs(std::mem::take(text), NO_CALLS),
                 _ => {}
             }
         }
@@ -80,6 +84,7 @@ impl<'a> Transcript<'a> {
     fn message(&mut self, message: &'a Message) {
         match message {
             Message::System(text) => self.later_system(self.control.escape(text)),
+            Message::Tools(_) if !self.shows_tools => {}
             Message::Tools(tools) => self.later_system(self.offer(tools)),
             Message::User(content) => {
                 let text = self.content(content);
@@ -87,7 +92,7 @@ impl<'a> Transcript<'a> {
             }
             Message::Assistant(turn) => self.turn(turn),
             Message::ToolResult { call_id, content, found_tools } => {
-                let found = (!found_tools.is_empty()).then(|| self.offer(found_tools));
+                let found = (self.shows_tools && !found_tools.is_empty()).then(|| self.offer(found_tools));
                 let text = paragraphs(self.content(content), &found.unwrap_or_default());
                 self.result(call_id, text);
             }
@@ -165,7 +170,9 @@ impl<'a> Transcript<'a> {
             None => self.say("assistant", paragraphs(text, &self.dialect.write_calls(&calls))),
         }
         if !turn.reasoning.is_empty() {
-            let reasoning = Value::from(self.control.escape(&turn.reasoning));
+            // The turn may have been joined to the one before it.
+            let earlier = self.messages.last().and_then(|last| last["reasoning"].as_str()).unwrap_or_default();
+            let reasoning = Value::from(paragraphs(earlier.into(), &self.control.escape(&turn.reasoning)));
             self.attach(["reasoning_content", "reasoning", "thinking"].map(|name| (name, reasoning.clone())));
         }
     }

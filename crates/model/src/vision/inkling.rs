@@ -69,11 +69,18 @@ pub fn load(loader: &mut Loader, preprocessor: &Preprocessor) -> Result<Box<dyn 
         let inputs = loader.inputs_of(&linear)?;
         let side = (inputs / width).isqrt().clamp(1, side_left);
         let frames = inputs / (width * side * side);
-        if frames * width * side * side != inputs || !side_left.is_multiple_of(side) || is_last && side < side_left {
+        if inputs == 0
+            || frames * width * side * side != inputs
+            || !side_left.is_multiple_of(side)
+            || is_last && side < side_left
+        {
             return Err(Error::tensor(&linear, format!("has {inputs} inputs, which fit no part of a patch")));
         }
         (width, side_left) =
             (if is_last { config.hidden_size.get() } else { loader.outputs_of(&linear)? }, side_left / side);
+        if width == 0 {
+            return Err(Error::tensor(&linear, "has no outputs"));
+        }
         let norm = if is_last { loader.has_layer("final_norm").then(|| "final_norm".into()) } else { Some(norm) };
         let norm = norm.map(|name| loader.norm(&name, width, EPS)).transpose()?;
         stages.push(Stage { side, frames, linear: loader.linear(&linear, (width, inputs))?, norm });

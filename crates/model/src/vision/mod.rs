@@ -67,6 +67,10 @@ impl Preprocessor<'_> {
             Some(settings) => (outer, settings),
             None => (own.clone(), read(&own)?.into()),
         };
+        let is_scaled = settings["rescale_factor"].as_f64().is_none_or(|factor| (factor * 255.0 - 1.0).abs() < 1e-4);
+        if !is_scaled || settings["do_rescale"] == false || settings["do_normalize"] == false {
+            return Err(Error::file(&path, "pixels must be rescaled by 1/255, and normalized"));
+        }
         serde_path_to_error::deserialize(settings).map_err(|error| Error::file(&path, error))
     }
 }

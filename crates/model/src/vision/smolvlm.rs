@@ -8,11 +8,13 @@ use tallow_kernels::{Fused, LayerNorm, Linear};
 use super::encoder::{Encoder, EncoderLayer, Norm, patch_embedding};
 use super::picture::{Filter, Normalization, fold};
 use super::{Picture, Preprocessor, Tower, vision_config};
-use crate::Result;
 use crate::layers::{Positive, Size};
 use crate::loader::Loader;
+use crate::{Error, Result};
 
 const MAX_SIDE: usize = 4096;
+/// Pillow's number for the filter.
+const LANCZOS: u8 = 1;
 const BORDER: &str = "<fake_token_around_image>";
 
 #[derive(Deserialize)]
@@ -37,6 +39,7 @@ struct VisionConfig {
 struct Processing {
     size: Edge,
     max_image_size: Edge,
+    resample: Option<u8>,
     do_resize: Option<bool>,
     do_image_splitting: Option<bool>,
     #[serde(flatten)]
@@ -67,6 +70,9 @@ pub fn load(loader: &mut Loader, preprocessor: &Preprocessor) -> Result<Box<dyn 
     let processing: Processing = preprocessor.parse()?;
     let [hidden, tile, patch, merge] =
         [own.hidden_size, own.image_size, own.patch_size, config.scale_factor].map(Size::get);
+    if let Some(filter) = processing.resample.filter(|&filter| filter != LANCZOS) {
+        return Err(Error::unsupported(format!("`resample` = {filter}"), format!("only {LANCZOS}")));
+    }
     if processing.max_image_size.longest_edge.get() != tile || !tile.is_multiple_of(patch * merge) {
         return Err(loader
             .settings
@@ -75,6 +81,10 @@ pub fn load(loader: &mut Loader, preprocessor: &Preprocessor) -> Result<Box<dyn 
     // Configs leave out what equals transformers' defaults.
     let or = |size: Option<Size>, default| size.map_or(default, Size::get);
     let (inner, eps) = (or(own.intermediate_size, 3072), own.layer_norm_eps.map_or(1e-6, Positive::get));
+    let heads = or(own.num_attention_heads, 16);
+    if !hidden.is_multiple_of(heads) {
+        return Err(loader.settings.error("its vision_config's num_attention_heads must divide the hidden_size"));
+    }
     let norm = |loader: &mut Loader, name: &str| -> Result<_> {
         let [weight, bias] = ["weight", "bias"].map(|part| loader.tensor(&format!("{name}.{part}"), &[hidden]));
         Ok(Norm::Layer(LayerNorm { weight: weight?, bias: bias?, eps }))
@@ -97,7 +107,7 @@ pub fn load(loader: &mut Loader, preprocessor: &Preprocessor) -> Result<Box<dyn 
     let connector = (config.hidden_size.get(), hidden * merge * merge);
     Ok(Box::new(SmolVlm {
         processing,
-        encoder: Encoder::new(loader, embedding, layers, norm, or(own.num_attention_heads, 16)),
+        encoder: Encoder::new(loader, embedding, layers, norm, heads),
         positions: loader.tensor("embeddings.position_embedding.weight", &[(tile / patch).pow(2), hidden])?,
         connector: loader.linear("model.connector.modality_projection.proj", connector)?,
         tile,

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use futures::{StreamExt, stream};
 use reader::Reader;
-use tallow_chat::{Attachment, Error, ErrorKind, Image, Message, Part, Payload, Request, Result};
+use tallow_chat::{Attachment, Error, ErrorKind, Image, Message, Part, Payload, Request, Result, at_most};
 use tallow_engine::CacheScope;
 use tallow_media::{FileReader, MAX_TEXT_BYTES, is_image};
 use tallow_web::Fetcher;
@@ -45,10 +45,7 @@ pub struct Lease {
 
 /// What can be refused without reading anything.
 pub fn check(model: &ServedModel, request: &Request) -> Result<()> {
-    let count = request.attachments().count();
-    if count > MAX_ATTACHMENTS {
-        return Err(Error::invalid(format!("there are {count} images and files, and the limit is {MAX_ATTACHMENTS}")));
-    }
+    at_most("images and files", request.attachments().count(), MAX_ATTACHMENTS)?;
     let is_picture = |one: &&Attachment| !matches!(&one.payload, Payload::File { bytes, .. } if !is_image(bytes));
     match request.attachments().find(is_picture).filter(|_| !model.sees()) {
         Some(Attachment { place, .. }) => {

@@ -3,6 +3,7 @@
 mod rounds;
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use tallow_chat::{Answer, Error, ErrorKind, Event, Finish, Result, Usage, WebSearch};
 use tallow_engine::{Generation, Output, Progress};
@@ -58,6 +59,8 @@ pub struct Run {
     pub research: Option<Research>,
     pub keeper: Option<Keeper>,
     pub meters: Arc<Meters>,
+    /// Before its attachments were read and its prompt made.
+    pub arrival: Instant,
     pub _images: Option<Share>,
 }
 
@@ -90,6 +93,10 @@ impl Run {
             // One whose balance ran out between rounds pays for those that it had.
             None | Some(Event::Failed(Error { kind: ErrorKind::Quota, .. })) => Outcome::Abandoned,
             Some(Event::Failed(Error { kind: ErrorKind::Misfit, .. })) => Outcome::Misfit,
+            Some(Event::Failed(Error { kind: ErrorKind::Internal, message })) => {
+                tracing::error!(cause = message, "a generation broke off");
+                Outcome::Failed
+            }
             Some(Event::Failed(_)) => Outcome::Failed,
             Some(_) => Outcome::Finished,
         };
@@ -107,7 +114,7 @@ impl Run {
     /// Sends every event but the last, and returns that.
     async fn relay(&mut self, sender: &Sender) -> Result<Event> {
         let meters = Arc::clone(&self.meters);
-        let mut stopwatch = meters.watch();
+        let mut stopwatch = meters.watch(self.arrival);
         self.generation.begun().await;
         stopwatch.leave_queue();
         let reason = loop {
@@ -118,6 +125,7 @@ impl Run {
             if !self.begin_round(sender).await? {
                 break Finish::Length;
             }
+            stopwatch.pause();
         };
         let last = Event::Finished { reason, usage: self.earlier + self.answer.usage };
         self.cite_before(&last, sender);

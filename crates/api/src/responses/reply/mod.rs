@@ -158,7 +158,7 @@ impl Writer for ResponsesWriter {
 
     fn open(&mut self, _: usize, out: &mut Frames) {
         self.report("response.created", out);
-        self.keep_alive(out);
+        self.report("response.in_progress", out);
     }
 
     fn write(&mut self, event: Event, out: &mut Frames) {
@@ -176,7 +176,9 @@ impl Writer for ResponsesWriter {
 
     /// Codex counts no comment as a sign of life.
     fn keep_alive(&mut self, out: &mut Frames) {
-        self.report("response.in_progress", out);
+        self.response.briefly(|response| {
+            self.stream.send("response.in_progress", Fields { response: Some(response), ..Fields::default() }, out);
+        });
     }
 
     fn into_reply(self) -> Response {
