@@ -162,7 +162,7 @@ def test_a_formula_in_an_export_stays_text(hosted):
 
 
 def test_commands_work_before_any_server_and_a_backup_restores(tmp_path):
-    assert "no data folder" in tallow(tmp_path, "backup", tmp_path / "empty", status=1)
+    assert "there is no ledger in" in tallow(tmp_path, "backup", tmp_path / "empty", status=1)
     tallow(tmp_path, "account", "create", "early", "--credit", "5", "--daily-allowance", "0.5")
     key = tallow(tmp_path, "key", "create", "early")
     assert re.fullmatch(r"sk-tallow-\w+", key)

@@ -130,6 +130,9 @@ impl FromStr for Device {
             "cuda" => return Ok(Self::Cuda),
             #[cfg(feature = "metal")]
             "metal" => return Ok(Self::Metal),
+            _ if ["cuda", "metal"].contains(&name) => {
+                return Err(format!("this build lacks it: build with `--features {name}`, or pass --device cpu"));
+            }
             _ => {}
         }
         Self::available().find(|device| device.to_string() == name).ok_or_else(|| {

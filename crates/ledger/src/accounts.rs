@@ -4,6 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use sqlx::{AnyConnection, AnyExecutor};
 
+use crate::store::{Lane, Transaction};
 use crate::{Error, Ledger, Money, Result, check_name, day_of, now};
 
 /// The account that the owner's requests are listed under. It has no balance and no keys of its own.
@@ -86,13 +87,13 @@ pub(crate) async fn find_customer(database: impl AnyExecutor<'_>, name: &str) ->
 impl Ledger {
     /// `time` picks the day of the balance.
     pub async fn account(&self, name: &str, time: i64) -> Result<Account> {
-        find(&self.pool, name, day_of(time)).await
+        self.query(|pool| find(pool, name, day_of(time))).await
     }
 
     pub async fn accounts(&self) -> Result<Vec<Account>> {
         let query =
             sqlx::query_as(select_accounts!("WHERE name <> $2 ORDER BY lower(name)")).bind(day_of(now())).bind(OWNER);
-        Ok(query.fetch_all(&self.pool).await?.into_iter().map(from_row).collect())
+        Ok(self.query(|pool| query.fetch_all(pool)).await?.into_iter().map(from_row).collect())
     }
 
     pub async fn create_account(&self, name: &str, credit: Money, plan: Plan) -> Result<Account> {
@@ -100,31 +101,37 @@ impl Ledger {
         if name.chars().all(|character| character == '.') {
             return Err(Error::Invalid("an account's name may not be dots alone, which no URL can hold".into()));
         }
-        let mut transaction = self.begin(&self.pool, name).await?;
-        let insert = sqlx::query("INSERT INTO accounts VALUES ($1, 0, 0, 0, NULL, $2) ON CONFLICT DO NOTHING");
-        if insert.bind(name).bind(now()).execute(&mut *transaction).await?.rows_affected() == 0 {
-            return Err(Error::Conflict(format!("the name `{name}` is taken, in this case or another")));
-        }
-        set_plan(&mut transaction, name, plan).await?;
-        add_credit(&mut transaction, name, credit, None).await?;
-        finish(transaction, name).await
+        let create = |mut transaction: Transaction| async move {
+            let insert = sqlx::query("INSERT INTO accounts VALUES ($1, 0, 0, 0, NULL, $2) ON CONFLICT DO NOTHING");
+            if insert.bind(name).bind(now()).execute(&mut *transaction).await?.rows_affected() == 0 {
+                return Err(Error::Conflict(format!("the name `{name}` is taken, in this case or another")));
+            }
+            set_plan(&mut transaction, name, plan).await?;
+            add_credit(&mut transaction, name, credit, None).await?;
+            finish(transaction, name).await
+        };
+        self.change(Lane::Durable, name, create).await
     }
 
     pub async fn set_plan(&self, name: &str, plan: Plan) -> Result<Account> {
-        let mut transaction = self.begin(&self.pool, name).await?;
-        set_plan(&mut transaction, name, plan).await?;
-        finish(transaction, name).await
+        let set = |mut transaction: Transaction| async move {
+            set_plan(&mut transaction, name, plan).await?;
+            finish(transaction, name).await
+        };
+        self.change(Lane::Durable, name, set).await
     }
 
     /// A negative amount takes credit away. Repeated with the same `idempotency_key`, it has no further effect.
     pub async fn add_credit(&self, name: &str, amount: Money, idempotency_key: Option<&str>) -> Result<Account> {
-        let mut transaction = self.begin(&self.pool, name).await?;
-        add_credit(&mut transaction, name, amount, idempotency_key).await?;
-        finish(transaction, name).await
+        let add = |mut transaction: Transaction| async move {
+            add_credit(&mut transaction, name, amount, idempotency_key).await?;
+            finish(transaction, name).await
+        };
+        self.change(Lane::Durable, name, add).await
     }
 }
 
-async fn finish(mut transaction: crate::store::Transaction, name: &str) -> Result<Account> {
+async fn finish(mut transaction: Transaction, name: &str) -> Result<Account> {
     let account = find_customer(&mut *transaction, name).await?;
     transaction.commit().await?;
     Ok(account)

@@ -9,7 +9,7 @@ mod store;
 mod usage;
 
 pub use accounts::{Account, Balance, OWNER, Plan};
-pub use keys::{Holder, Key, NewKey};
+pub use keys::{Holder, Key, NewKey, new_secret};
 pub use metering::{Hold, Reservation};
 pub use money::{Money, Price, Tokens};
 pub use store::{DEFAULT_LEASE_SECONDS, Ledger};

@@ -2,8 +2,10 @@
 
 use std::time::{Duration, Instant};
 
+use tokio_retry::RetryIf;
+
 use crate::accounts::find;
-use crate::store::{Home, Transaction};
+use crate::store::{Home, Lane, Transaction};
 use crate::usage::record;
 use crate::{Entry, Error, Ledger, Money, Outcome, Result, day_of};
 
@@ -31,11 +33,10 @@ pub struct Reservation {
 impl Ledger {
     /// Run it to its end: cancelled part way, it could leave a reservation that nothing releases.
     pub async fn reserve(&self, account: &str, hold: Hold, time: i64) -> Result<Reservation> {
-        self.in_time(self.hold(account, hold, time)).await
+        self.change(Lane::Metering, account, |transaction| self.hold(transaction, account, hold, day_of(time))).await
     }
 
-    async fn hold(&self, account: &str, hold: Hold, time: i64) -> Result<Reservation> {
-        let (mut transaction, day) = (self.begin(&self.metering, account).await?, day_of(time));
+    async fn hold(&self, mut transaction: Transaction, account: &str, hold: Hold, day: i64) -> Result<Reservation> {
         let balance = find(&mut *transaction, account, day).await?.balance;
         let free = Money((balance.allowance.0 + balance.credit.0 - balance.reserved.0).max(0));
         let (amount, calls) = match hold {
@@ -61,34 +62,24 @@ impl Ledger {
     }
 
     async fn release(&self, account: &str, id: &str) -> Result<()> {
-        let release = async {
-            let mut transaction = self.begin(&self.metering, account).await?;
+        let release = |mut transaction: Transaction| async move {
             delete(&mut transaction, account, id).await?;
-            Ok::<_, Error>(transaction.commit().await?)
+            Ok(transaction.commit().await?)
         };
-        self.in_time(release).await
+        self.change(Lane::Metering, account, release).await
     }
 
     /// Whether a commit that gave an error has recorded the request all the same. It waits until it can tell.
     async fn has_recorded(&self, account: &str, number: i64, entry: &Entry) -> bool {
-        let look = || async {
+        let look = |mut transaction: Transaction| async move {
             let query = sqlx::query("SELECT 1 FROM requests WHERE account = $1 AND number = $2 AND id = $3");
-            let mut transaction = self.begin(&self.metering, account).await?;
-            Ok::<_, Error>(
-                query.bind(account).bind(number).bind(&entry.id).fetch_optional(&mut *transaction).await?.is_some(),
-            )
+            Ok(query.bind(account).bind(number).bind(&entry.id).fetch_optional(&mut *transaction).await?.is_some())
         };
-        while self.may_come_back() {
-            match self.in_time(look()).await {
-                Ok(found) => return found,
-                Err(_) => tokio::time::sleep(RETRY).await,
-            }
-        }
-        false
+        retry(|| self.change(Lane::Metering, account, look), || self.may_come_back()).await.unwrap_or(false)
     }
 
     fn may_come_back(&self) -> bool {
-        matches!(*self.home, Home::Postgres(_)) && !self.metering.is_closed()
+        matches!(*self.home, Home::Postgres(_)) && self.is_open()
     }
 }
 
@@ -101,45 +92,52 @@ impl Reservation {
     /// Charges `entry.cost` against the day of the reservation, and records the request, all or nothing.
     pub async fn settle(mut self, entry: &Entry) -> Result<()> {
         let start = Instant::now();
-        loop {
-            match self.try_to_settle(entry).await {
-                Err(Error::Storage(_)) if self.ledger.may_come_back() && start.elapsed() < OUTAGE => {
-                    tokio::time::sleep(RETRY).await
-                }
-                outcome => return outcome.inspect(|()| self.is_settled = true),
-            }
-        }
+        retry(|| self.try_to_settle(entry), || self.ledger.may_come_back() && start.elapsed() < OUTAGE).await?;
+        self.is_settled = true;
+        Ok(())
     }
 
     /// After an error, nothing has been charged.
     async fn try_to_settle(&self, entry: &Entry) -> Result<()> {
-        let (transaction, number) = self.ledger.in_time(self.charge(entry)).await?;
-        match self.ledger.in_time(transaction.commit()).await {
-            Err(_) if self.ledger.has_recorded(&self.account, number, entry).await => Ok(()),
-            outcome => outcome,
+        let mut number = None;
+        let commit = async |mut transaction: Transaction| {
+            number = Some(self.charge(&mut transaction, entry).await?);
+            Ok(transaction.commit().await?)
+        };
+        match (self.ledger.change(Lane::Metering, &self.account, commit).await, number) {
+            (Err(_), Some(number)) if self.ledger.has_recorded(&self.account, number, entry).await => Ok(()),
+            (outcome, _) => outcome,
         }
     }
 
-    /// Returns the open transaction, and the request's number.
-    async fn charge(&self, entry: &Entry) -> Result<(Transaction, i64)> {
-        let mut transaction = self.ledger.begin(&self.ledger.metering, &self.account).await?;
-        delete(&mut transaction, &self.account, &self.id).await?;
-        let allowance = find(&mut *transaction, &self.account, self.day).await?.balance.allowance.min(entry.cost);
+    /// Returns the request's number.
+    async fn charge(&self, transaction: &mut Transaction, entry: &Entry) -> Result<i64> {
+        delete(transaction, &self.account, &self.id).await?;
+        let allowance = find(&mut **transaction, &self.account, self.day).await?.balance.allowance.min(entry.cost);
         let is_served = entry.outcome != Outcome::Failed && entry.tokens.prompt_tokens > 0;
         let spend = sqlx::query(
             "INSERT INTO days VALUES ($1, $2, $3, $4)
             ON CONFLICT (account, day) DO UPDATE SET allowance_spent = days.allowance_spent + $3, calls = days.calls + $4",
         );
         let spend = spend.bind(&self.account).bind(self.day).bind(allowance.0).bind(self.calls * i64::from(is_served));
-        spend.execute(&mut *transaction).await?;
+        spend.execute(&mut **transaction).await?;
         // The operator may have taken away what was reserved, and that leaves no debt.
         let debit = sqlx::query(
             "UPDATE accounts SET credit = CASE WHEN credit > $2 THEN credit - $2 ELSE 0 END WHERE name = $1",
         );
-        debit.bind(&self.account).bind(entry.cost.0 - allowance.0).execute(&mut *transaction).await?;
-        let number = record(&mut transaction, &self.account, self.day, entry).await?;
-        Ok((transaction, number))
+        debit.bind(&self.account).bind(entry.cost.0 - allowance.0).execute(&mut **transaction).await?;
+        record(transaction, &self.account, self.day, entry).await
     }
+}
+
+/// Tries again after each failure of the storage, for as long as `may_go_on`.
+fn retry<T, F: Future<Output = Result<T>>>(
+    attempt: impl FnMut() -> F,
+    may_go_on: impl Fn() -> bool,
+) -> impl Future<Output = Result<T>> {
+    RetryIf::start(std::iter::repeat(RETRY), attempt, move |error: &Error| {
+        matches!(error, Error::Storage(_)) && may_go_on()
+    })
 }
 
 async fn delete(transaction: &mut Transaction, account: &str, id: &str) -> sqlx::Result<()> {
@@ -156,10 +154,6 @@ impl Drop for Reservation {
         // Without a runtime the process is ending, and the next to open the ledger releases it.
         let Some(runtime) = tokio::runtime::Handle::try_current().ok().filter(|_| !self.is_settled) else { return };
         let (ledger, account, id) = (self.ledger.clone(), self.account.clone(), self.id.clone());
-        runtime.spawn(async move {
-            while !ledger.metering.is_closed() && ledger.release(&account, &id).await.is_err() {
-                tokio::time::sleep(RETRY).await;
-            }
-        });
+        runtime.spawn(async move { retry(|| ledger.release(&account, &id), || ledger.is_open()).await });
     }
 }

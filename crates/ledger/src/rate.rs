@@ -21,7 +21,7 @@ impl Ledger {
             return Ok(folder.arrivals.arrive((account.into(), bucket), limit as usize, Instant::now()));
         }
         let query = sqlx::query_scalar("SELECT arrive($1, $2, $3)").bind(account).bind(i64::from(bucket));
-        let seconds: Option<f64> = self.in_time(query.bind(limit as i64).fetch_one(&self.pool)).await?;
+        let seconds: Option<f64> = self.query(|pool| query.bind(limit as i64).fetch_one(pool)).await?;
         Ok(seconds.map(Duration::from_secs_f64))
     }
 }

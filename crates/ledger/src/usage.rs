@@ -4,6 +4,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use sqlx::Row as _;
 
+use crate::store::{Lane, Transaction};
 use crate::{DAY_SECONDS, Ledger, Money, Result, Tokens, day_of};
 
 /// Rows deleted in one transaction, so that requests get their turn in between.
@@ -92,9 +93,11 @@ pub(crate) async fn record(database: &mut sqlx::AnyConnection, account: &str, da
 impl Ledger {
     /// For a request that reserved nothing, and so costs nothing.
     pub async fn record(&self, account: &str, entry: &Entry) -> Result<()> {
-        let mut transaction = self.begin(&self.metering, account).await?;
-        record(&mut transaction, account, day_of(entry.time), entry).await?;
-        Ok(transaction.commit().await?)
+        let write = |mut transaction: Transaction| async move {
+            record(&mut transaction, account, day_of(entry.time), entry).await?;
+            Ok(transaction.commit().await?)
+        };
+        self.change(Lane::Metering, account, write).await
     }
 
     pub async fn requests(&self, account: &str, after: Option<i64>, limit: u32) -> Result<Page> {
@@ -104,8 +107,8 @@ impl Ledger {
                 outcome, prompt_tokens, cached_tokens, completion_tokens, cost
             FROM requests WHERE account = $1 AND number < $2 ORDER BY number DESC LIMIT $3 + 1",
         );
-        let mut rows: Vec<Row> =
-            query.bind(account).bind(after.unwrap_or(i64::MAX)).bind(i64::from(limit)).fetch_all(&self.pool).await?;
+        let query = query.bind(account).bind(after.unwrap_or(i64::MAX)).bind(i64::from(limit));
+        let mut rows: Vec<Row> = self.query(|pool| query.fetch_all(pool)).await?;
         let has_more = rows.len() > limit as usize;
         rows.truncate(limit as usize);
         let next = rows.last().filter(|_| has_more).map(|row| row.0);
@@ -137,7 +140,7 @@ impl Ledger {
             "SELECT day, model, requests, prompt_tokens, cached_tokens, completion_tokens, cost FROM totals
             WHERE account = $1 AND day > $2 ORDER BY day, model",
         );
-        let rows = query.bind(account).bind(day_of(time) - i64::from(days)).fetch_all(&self.pool).await?;
+        let rows = self.query(|pool| query.bind(account).bind(day_of(time) - i64::from(days)).fetch_all(pool)).await?;
         let total =
             |(day, model, requests, prompt_tokens, cached_tokens, completion_tokens, cost): (i64, _, _, _, _, _, _)| {
                 let date =
@@ -156,21 +159,14 @@ impl Ledger {
     /// Leaves only daily totals of the requests before the `days` days that end with the day of `time`. Returns their number.
     pub async fn roll_up(&self, days: u32, time: i64) -> Result<u64> {
         let (before, mut deleted) = ((day_of(time) + 1 - i64::from(days)) * DAY_SECONDS, 0);
-        let accounts: Vec<String> = sqlx::query_scalar("SELECT name FROM accounts").fetch_all(&self.pool).await?;
-        for account in accounts {
+        let accounts: Vec<String> =
+            self.query(|pool| sqlx::query_scalar("SELECT name FROM accounts").fetch_all(pool)).await?;
+        for account in &accounts {
             loop {
-                let delete = sqlx::query(
-                    "DELETE FROM requests WHERE account = $1 AND time < $2
-                    AND number IN (SELECT number FROM requests WHERE account = $1 ORDER BY number LIMIT $3)",
-                );
                 let start = std::time::Instant::now();
-                match delete
-                    .bind(&account)
-                    .bind(before)
-                    .bind(ROLL_UP_BATCH)
-                    .execute(&self.metering)
+                match self
+                    .change(Lane::Metering, account, |transaction| delete_batch(transaction, account, before))
                     .await?
-                    .rows_affected()
                 {
                     0 => break,
                     rows => deleted += rows,
@@ -181,4 +177,14 @@ impl Ledger {
         }
         Ok(deleted)
     }
+}
+
+async fn delete_batch(mut transaction: Transaction, account: &str, before: i64) -> Result<u64> {
+    let delete = sqlx::query(
+        "DELETE FROM requests WHERE account = $1 AND time < $2
+        AND number IN (SELECT number FROM requests WHERE account = $1 ORDER BY number LIMIT $3)",
+    );
+    let deleted = delete.bind(account).bind(before).bind(ROLL_UP_BATCH).execute(&mut *transaction).await?;
+    transaction.commit().await?;
+    Ok(deleted.rows_affected())
 }

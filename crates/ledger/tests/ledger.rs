@@ -214,3 +214,21 @@ async fn a_commit_whose_answer_is_lost_is_charged_once() {
     held.settle(&entry("0.25", EVE)).await.unwrap();
     assert_eq!((wire.breaks(), balance(&ledger, EVE).await), (2, ["0.75", "1.00", "0.00"].map(String::from)));
 }
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn nothing_waits_for_ever_on_a_silent_database() {
+    let site = Site::postgres();
+    let (_ledger, wire, entry) = (open(&site).await, site.wire().await, entry("0", EVE));
+    let replica = Ledger::connect(&wire.url, 3).await.unwrap();
+    wire.fall_silent();
+    let (recorded, listed, credited, paged) = tokio::join!(
+        replica.record("a", &entry),
+        replica.accounts(),
+        replica.add_credit("a", usd("1"), None),
+        replica.requests("a", None, 1),
+    );
+    for error in [recorded.err(), listed.err(), credited.err(), paged.err()] {
+        assert!(error.unwrap().to_string().contains("doesn't answer"));
+    }
+}

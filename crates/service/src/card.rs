@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Deserializer};
 use tallow_chat::{Effort, Sampling};
+use tallow_engine::LONGEST_DRAFT;
 use tallow_kernels::Bits;
 use tallow_ledger::{Money, Price};
 use tallow_model::LoadOptions;
@@ -82,6 +83,7 @@ impl Card {
             || self.dialect.is_some()
             || self.draft.is_some()
             || self.draft_tokens.is_some();
+        let draft_rule = format!("draft_tokens may be at most {LONGEST_DRAFT}");
         let rules = [
             (self.names().any(|name| name.trim().is_empty()), "its id and aliases may not be empty"),
             (
@@ -92,7 +94,7 @@ impl Card {
                 !self.is_profile() && self.instructions.is_some(),
                 "instructions are for a profile, which has a base and no source",
             ),
-            (self.draft_tokens > Some(tallow_engine::LONGEST_DRAFT), "draft_tokens may be at most 32"),
+            (self.draft_tokens > Some(LONGEST_DRAFT), &draft_rule),
             (self.metering == Metering::PerCall && self.price.is_some(), "a model metered per call has no price"),
             (self.search_price.is_some() && !self.is_metered(), "a search_price needs a price, or metering per call"),
             (self.search_price.is_some_and(Money::is_negative), "a price may not be negative"),

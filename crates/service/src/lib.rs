@@ -2,8 +2,8 @@
 //! to events.
 
 mod account;
-mod accounts;
 mod attachments;
+mod authenticate;
 mod bill;
 mod card;
 mod conversations;

@@ -16,7 +16,7 @@ pub fn apply(command: Command) -> Result<Command> {
     let Some(path) = first_look.and_then(|matches| matches.get_one::<PathBuf>("config").cloned()) else {
         return Ok(command);
     };
-    for (key, value) in read(&path).with_context(|| path.display().to_string())? {
+    for (key, value) in read(&path)? {
         command = set(command, &key, value, &path.with_file_name(""))
             .with_context(|| format!("{}: `{key}`", path.display()))?;
     }
@@ -25,10 +25,10 @@ pub fn apply(command: Command) -> Result<Command> {
 
 /// An error doesn't quote its line, which may hold the database's password.
 fn read(path: &Path) -> Result<Table> {
-    let text = std::fs::read_to_string(path)?;
+    let text = tallow_model::read_text(path)?;
     toml::from_str(&text).or_else(|error: toml::de::Error| {
         let breaks = text.bytes().take(error.span().unwrap_or_default().start).filter(|&byte| byte == b'\n');
-        bail!("TOML parse error at line {}: {}", breaks.count() + 1, error.message())
+        bail!("{}: TOML parse error at line {}: {}", path.display(), breaks.count() + 1, error.message())
     })
 }
 
@@ -38,6 +38,14 @@ pub fn path_from(folder: &Path, written: &str) -> PathBuf {
         .strip_prefix("~/")
         .zip(dirs::home_dir())
         .map_or_else(|| folder.join(written), |(rest, home)| home.join(rest))
+}
+
+/// A model's name, with the file or folder in it found from `folder`.
+fn model_from(folder: &Path, name: &str) -> String {
+    let found = |written| Some(path_from(folder, written)).filter(|path| path.exists());
+    let with_source =
+        || name.split_once('=').and_then(|(id, source)| Some(format!("{id}={}", found(source)?.display())));
+    found(name).map(|path| path.display().to_string()).or_else(with_source).unwrap_or_else(|| name.into())
 }
 
 fn with_variable(arg: Arg) -> Arg {
@@ -62,9 +70,8 @@ fn set(command: Command, key: &str, value: Value, folder: &Path) -> Result<Comma
         let text = match value {
             // As a path it would quietly name the file's own folder.
             Value::String(text) if text.is_empty() => bail!("it is empty: give it a value, or leave it out"),
-            Value::String(text) if PATHS.contains(&key) || key == "models" && path_from(folder, &text).exists() => {
-                path_from(folder, &text).to_string_lossy().into()
-            }
+            Value::String(text) if PATHS.contains(&key) => path_from(folder, &text).to_string_lossy().into(),
+            Value::String(text) if key == "models" => model_from(folder, &text),
             Value::String(text) => text,
             Value::Integer(number) => number.to_string(),
             other => bail!("it can't be a {}", other.type_str()),

@@ -1,5 +1,6 @@
 //! `tallow inspect`: whether a model would load and fit, from its config and its tensors' headers alone.
 
+use std::io::{Write, stdout};
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
@@ -39,16 +40,18 @@ pub async fn run(Options { model, quantize, memory, gpus }: Options) -> Result<(
     let folder = match source {
         Source::Folder(folder) => folder,
         Source::Base { name: base, .. } => bail!("{} is a profile: inspect its base, {base}", card.id),
-        Source::Hub(repository) => repository.fetch_headers(scratch.path()).await.map(|()| scratch.path().into())?,
+        Source::Hub(repository) => {
+            repository.fetch_headers(scratch.path()).await.with_context(|| format!("can't inspect {}", card.id))?
+        }
     };
     let Outline { model_type, weight_bytes, context_length, footprint, .. } =
         tallow_model::inspect(&folder, card.load_options()).with_context(|| format!("{} is not supported", card.id))?;
 
     let Footprint { page_bytes, window_page_bytes, slot_bytes, window } = footprint;
     let own_bytes = slot_bytes + window.unwrap_or(0) * window_page_bytes / PAGE_TOKENS;
-    println!("{} is supported: {model_type}, with a context of {context_length} tokens", card.id);
-    println!("Weights: {}", size(weight_bytes as usize));
-    println!("Cache: {} a token, and {} a conversation", size(page_bytes / PAGE_TOKENS), size(own_bytes));
+    writeln!(stdout(), "{} is supported: {model_type}, with a context of {context_length} tokens", card.id)?;
+    writeln!(stdout(), "Weights: {}", size(weight_bytes as usize))?;
+    writeln!(stdout(), "Cache: {} a token, and {} a conversation", size(page_bytes / PAGE_TOKENS), size(own_bytes))?;
 
     let memory = memory.map_or_else(memory::available, |memory| memory.0);
     if let Some(gpus) = gpus {
@@ -58,17 +61,17 @@ pub async fn run(Options { model, quantize, memory, gpus }: Options) -> Result<(
     let tokens = CachePlan::tokens_within(&[footprint], room, cpu.as_ref());
     let (plan, memory) = (CachePlan::new(footprint, tokens.max(PAGE_TOKENS), cpu.as_ref()), size(memory as usize));
     match tokens {
-        0 => {
-            println!(
-                "In {memory}: it doesn't fit, and needs at least {}",
-                size(((weight_bytes + plan.bytes()) * WORKING_SHARE / (WORKING_SHARE - 1)) as usize)
-            )
-        }
-        _ => println!(
+        0 => writeln!(
+            stdout(),
+            "In {memory}: it doesn't fit, and needs at least {}",
+            size(((weight_bytes + plan.bytes()) * WORKING_SHARE / (WORKING_SHARE - 1)) as usize)
+        )?,
+        _ => writeln!(
+            stdout(),
             "In {memory}: room to cache {tokens} tokens with --kv-cache {}MB, and to run {} long requests at once",
             plan.bytes().div_ceil(1_000_000),
             plan.sequences()
-        ),
+        )?,
     }
     Ok(())
 }
@@ -88,18 +91,21 @@ fn propose(folder: &Path, options: LoadOptions, gpus: usize, memory: u64) -> Res
                 continue;
             }
             match (gpus / ranks, layers) {
-                (1, 0) => println!("{heading}: --tensor-parallel {ranks}"),
-                (replicas, 0) => println!("{heading}: {replicas} replicas, each with --tensor-parallel {ranks}"),
-                _ => println!(
+                (1, 0) => writeln!(stdout(), "{heading}: --tensor-parallel {ranks}")?,
+                (replicas, 0) => {
+                    writeln!(stdout(), "{heading}: {replicas} replicas, each with --tensor-parallel {ranks}")?
+                }
+                _ => writeln!(
+                    stdout(),
                     "{heading}: --tensor-parallel {ranks} --host-experts {layers}, with {} of the host's memory",
                     size(on_host as usize * ranks)
-                ),
+                )?,
             }
-            println!("Each GPU: {} of weights, and room to cache {tokens} tokens", size(weights as usize));
+            writeln!(stdout(), "Each GPU: {} of weights, and room to cache {tokens} tokens", size(weights as usize))?;
             return Ok(());
         }
     }
-    println!("{heading}: it doesn't fit with a useful cache, even with any experts on the host");
+    writeln!(stdout(), "{heading}: it doesn't fit with a useful cache, even with any experts on the host")?;
     Ok(())
 }
 

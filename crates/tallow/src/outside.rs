@@ -14,7 +14,7 @@ pub struct Options {
     #[arg(long, value_name = "NETWORK", value_delimiter = ',', value_parser = network)]
     image_networks: Vec<IpNet>,
     /// Offer web search, through the SearXNG at this address
-    #[arg(long, value_name = "URL", value_parser = web_address)]
+    #[arg(long, value_name = "URL", value_parser = web_address, hide_env_values = true, hide_default_value = true)]
     searxng_url: Option<Url>,
     /// Offer web search, through Brave's API with this key. Other users can see a flag, so prefer the variable or a file
     #[arg(long, value_name = "KEY", hide_env_values = true, hide_default_value = true)]

@@ -24,18 +24,15 @@ impl OwnerKey {
             create(data_dir, &path)
                 .with_context(|| format!("can't create {} (choose another --data-dir)", path.display()))?;
         }
-        let in_shell = format!("$(tr -d '[:space:]' < {})", shlex::try_quote(&path.to_string_lossy())?);
-        let secret = std::fs::read_to_string(&path).map_err(Into::into);
-        secret.and_then(|secret| Self::new(&secret, in_shell)).with_context(|| path.display().to_string())
+        // This drops line ends, a byte-order mark, and the zeros of UTF-16.
+        let in_shell = format!("$(LC_ALL=C tr -cd '[:graph:]' < {})", shlex::try_quote(&path.to_string_lossy())?);
+        Self::new(&tallow_model::read_text(&path)?, in_shell).with_context(|| path.display().to_string())
     }
 
     fn new(secret: &str, in_shell: String) -> Result<Self> {
         let secret = secret.trim();
         ensure!(!secret.is_empty(), "the key is empty");
-        ensure!(
-            secret.bytes().all(|byte| byte.is_ascii_graphic()),
-            "a key must be one line of ASCII, with no space or byte-order mark"
-        );
+        ensure!(secret.bytes().all(|byte| byte.is_ascii_graphic()), "a key must be one line of ASCII, with no space");
         Ok(Self { secret: secret.to_owned(), in_shell })
     }
 }
@@ -44,7 +41,7 @@ impl OwnerKey {
 fn create(folder: &Path, path: &Path) -> std::io::Result<()> {
     std::fs::create_dir_all(folder)?;
     let mut file = tempfile::NamedTempFile::new_in(folder)?;
-    writeln!(file, "sk-tallow-{:032x}", rand::random::<u128>())?;
+    writeln!(file, "{}", tallow_ledger::new_secret())?;
     file.as_file().sync_all()?;
     // Another server may have got there first, and then its key is ours too.
     file.persist_noclobber(path).map(drop).or_else(|lost| if path.exists() { Ok(()) } else { Err(lost.error) })

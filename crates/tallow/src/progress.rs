@@ -1,10 +1,13 @@
 //! Progress on standard error: a bar on a terminal, and a line now and then in a log.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
 
 use indicatif::{HumanBytes, ProgressBar, ProgressFinish, ProgressStyle};
 
 const LINES: u64 = 5;
+/// What is done sooner gets no line.
+const QUIET_TIME: Duration = Duration::from_secs(1);
 
 pub struct Progress {
     bar: ProgressBar,
@@ -14,7 +17,8 @@ pub struct Progress {
 impl Progress {
     pub fn new(what: String) -> Self {
         let style = ProgressStyle::with_template("{msg} {wide_bar} {bytes}/{total_bytes} ({eta})");
-        let bar = ProgressBar::no_length().with_style(style.expect("the template is valid"));
+        let bar = if crate::log::is_json() { ProgressBar::hidden() } else { ProgressBar::no_length() };
+        let bar = bar.with_style(style.expect("the template is valid"));
         Self { bar: bar.with_message(what).with_finish(ProgressFinish::AndClear), lines_written: AtomicU64::new(0) }
     }
 
@@ -22,8 +26,9 @@ impl Progress {
         let Some(line) = (done.min(total) * LINES).checked_div(total) else { return };
         self.bar.set_length(total);
         self.bar.set_position(done);
-        if self.bar.is_hidden() && self.lines_written.fetch_max(line + 1, Relaxed) <= line {
-            eprintln!("{}: {}% of {}", self.bar.message(), done.min(total) * 100 / total, HumanBytes(total));
+        let is_due = self.bar.is_hidden() && self.bar.elapsed() >= QUIET_TIME;
+        if is_due && self.lines_written.fetch_max(line + 1, Relaxed) <= line {
+            tracing::info!("{}: {}% of {}", self.bar.message(), done.min(total) * 100 / total, HumanBytes(total));
         }
     }
 }

@@ -15,15 +15,13 @@ use tokio::sync::watch;
 use tokio::time::timeout;
 
 use crate::owner_key::OwnerKey;
-use crate::{accounts, connections, cors, load, outside, tls};
+use crate::{accounts, catalog, connections, cors, load, log, outside, placement, tls};
 
 /// How long the last frames and the last charges get, once requests have been cut off.
 const LAST_WORDS: Duration = Duration::from_secs(3);
 
 #[derive(clap::Args)]
 pub struct Options {
-    #[command(flatten)]
-    load: load::Options,
     /// The address to listen on; 0.0.0.0 lets other machines in
     #[arg(long, default_value = "127.0.0.1")]
     host: String,
@@ -58,7 +56,16 @@ pub struct Options {
     #[arg(long, value_name = "N", default_value_t = DEFAULT_LEASE_SECONDS, value_parser = value_parser!(u32).range(3..))]
     lease_seconds: u32,
     #[command(flatten)]
+    load: load::Options,
+    #[command(flatten, next_help_heading = "Images and web search")]
     outside: outside::Options,
+}
+
+pub fn help() -> String {
+    format!(
+        "Catalog ids: {}\nThe key is TALLOW_API_KEY, or else is made on the first start, as owner.key in --data-dir.",
+        catalog::ready_ids()
+    )
 }
 
 pub async fn run(options: Options, data_dir: &Path, database: Option<String>) -> Result<()> {
@@ -87,7 +94,7 @@ pub async fn run(options: Options, data_dir: &Path, database: Option<String>) ->
         let listener = TcpListener::bind(&address)
             .await
             .with_context(|| format!("can't listen on {address}, for --metrics-listen"))?;
-        println!("Metrics at http://{}/metrics", listener.local_addr()?);
+        log::announce(&format!("Metrics at http://{}/metrics", listener.local_addr()?));
         tokio::spawn(connections::serve(
             listener,
             None,
@@ -101,8 +108,7 @@ pub async fn run(options: Options, data_dir: &Path, database: Option<String>) ->
         let (models, alarm) = load.models().await?;
         service.open(models);
         announce(scheme, address, &key, &service)?;
-        let Some(alarm) = alarm else { return std::future::pending().await };
-        anyhow::Ok(tokio::task::spawn_blocking(move || alarm.wait().to_owned()).await?)
+        placement::failure(alarm).await
     };
     let failed_rank = tokio::select! {
         failure = open => Some(failure?),
@@ -128,7 +134,7 @@ pub async fn run(options: Options, data_dir: &Path, database: Option<String>) ->
 }
 
 fn announce(scheme: &str, mut address: SocketAddr, key: &OwnerKey, service: &Service) -> Result<()> {
-    println!("Listening on {scheme}://{address}. Open that for keys and usage, or try:\n");
+    log::announce(&format!("Listening on {scheme}://{address}. Open that for keys and usage, or try:\n"));
     if address.ip().is_unspecified() {
         address.set_ip(if address.is_ipv4() { Ipv4Addr::LOCALHOST.into() } else { Ipv6Addr::LOCALHOST.into() });
     }
@@ -141,7 +147,11 @@ fn announce(scheme: &str, mut address: SocketAddr, key: &OwnerKey, service: &Ser
     let (url, body) = (format!("{scheme}://{address}/v1/chat/completions"), body.to_string());
     // Only an IPv6 address has characters that a shell would read.
     let url = if address.is_ipv6() { shlex::try_quote(&url)? } else { url.as_str().into() };
-    println!("curl {url} -H \"Authorization: Bearer {}\" -d {}\n", key.in_shell, shlex::try_quote(&body)?);
+    log::announce(&format!(
+        "curl {url} -H \"Authorization: Bearer {}\" -d {}\n",
+        key.in_shell,
+        shlex::try_quote(&body)?
+    ));
     Ok(())
 }
 

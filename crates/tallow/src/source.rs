@@ -3,13 +3,14 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use include_dir::{Dir, include_dir};
 use tallow_service::Card;
 
+use crate::catalog;
 use crate::config::path_from;
 use crate::hub::Repository;
 
-static CATALOG: Dir = include_dir!("$CARGO_MANIFEST_DIR/../../models");
+const NO_GGUF: &str =
+    "tallow reads safetensors, and not GGUF: name the model that it was made from, with --quantize w4";
 
 #[derive(PartialEq)]
 pub enum Source {
@@ -28,17 +29,14 @@ pub fn resolve(name: &str) -> Result<(Card, Source)> {
         // A path such as `.` has a name only once it is resolved.
         let named = if path.file_name().is_some() { path.to_owned() } else { path.canonicalize()? };
         let id = named.file_name().map_or(name.into(), |id| id.to_string_lossy());
-        return Ok((
-            Card { id: id.into(), source: name.into(), ..Card::default() },
-            Source::Folder(path.canonicalize()?),
-        ));
+        return Ok((Card { id: id.into(), source: name.into(), ..Card::default() }, folder(path)?));
     }
+    ensure!(!name.ends_with(".gguf"), "{name}: {NO_GGUF}");
     if path.is_file() || name.ends_with(".toml") {
-        return from_card_file(path).with_context(|| format!("the model card {name}"));
+        return from_card_file(path);
     }
-    let catalog = catalog()?;
     let (id, own_source) = name.split_once('=').map_or((name, None), |(id, source)| (id, Some(source)));
-    if let Some(card) = catalog.iter().find(|card| card.answers_to(id)) {
+    if let Some(card) = catalog::CARDS.iter().find(|card| card.answers_to(id)) {
         ensure!(
             own_source.is_none() || !card.is_profile(),
             "{} is a profile: copy its card to give it another base",
@@ -52,10 +50,7 @@ pub fn resolve(name: &str) -> Result<(Card, Source)> {
         );
         return locate(card, Path::new(""));
     }
-    let Some(repository) = Repository::parse(name) else {
-        let ids: Vec<_> = catalog.iter().map(|card| card.id.as_str()).collect();
-        bail!("`{name}` is not a folder, a card, a hub id (org/name) or one of the catalog's: {}", ids.join(", "));
-    };
+    let repository = Repository::parse(name).with_context(|| unknown(name))?;
     Ok((Card { id: repository.id(), source: name.into(), ..Card::default() }, Source::Hub(repository)))
 }
 
@@ -87,13 +82,25 @@ pub fn resolve_all(names: &[String]) -> Result<Vec<(Card, Source)>> {
     Ok(all)
 }
 
+fn unknown(name: &str) -> String {
+    let on_hub = name.split_once(".co/").and_then(|(_, path)| Repository::parse(path.trim_end_matches('/')));
+    let suggestion = on_hub.map_or_else(|| catalog::suggestion(name), |model| format!("Did you mean {model}? "));
+    let ids = catalog::ready_ids();
+    format!(
+        "`{name}` is not a folder, a card, a hub id (org/name) or a catalog id. {suggestion}These are ready to serve: {ids}"
+    )
+}
+
 fn from_card_file(path: &Path) -> Result<(Card, Source)> {
     if path.extension().is_some_and(|extension| !extension.eq_ignore_ascii_case("toml")) {
-        bail!("it is not a .toml file; to serve a checkpoint, name its folder");
+        bail!("{} is not a model card, which is a .toml file; to serve a checkpoint, name its folder", path.display());
     }
-    let card = Card::parse(&std::fs::read_to_string(path)?)?;
-    ensure!(card.is_profile() || !card.source.is_empty(), "it needs a source, or as a profile a base");
-    locate(card, &path.with_file_name(""))
+    let read = |text: String| {
+        let card = Card::parse(&text)?;
+        ensure!(card.is_profile() || !card.source.is_empty(), "it needs a source, or as a profile a base");
+        locate(card, &path.with_file_name(""))
+    };
+    read(tallow_model::read_text(path)?).with_context(|| format!("the model card {}", path.display()))
 }
 
 /// A relative path starts from `beside`.
@@ -110,17 +117,36 @@ fn locate(mut card: Card, beside: &Path) -> Result<(Card, Source)> {
 }
 
 pub fn weights(source: &str, beside: &Path) -> Result<Source> {
-    let folder = path_from(beside, source);
-    if !source.is_empty() && folder.is_dir() {
-        return Ok(Source::Folder(folder.canonicalize()?));
+    let path = path_from(beside, source);
+    if !source.is_empty() && path.is_dir() {
+        return folder(&path);
     }
     Repository::parse(source)
         .map(Source::Hub)
         .with_context(|| format!("the source `{source}` is neither a folder nor a hub id"))
 }
 
-fn catalog() -> Result<Vec<Card>> {
-    CATALOG.files().map(|file| Ok(Card::parse(str::from_utf8(file.contents())?)?)).collect()
+fn folder(path: &Path) -> Result<Source> {
+    let check = || {
+        let names = path.read_dir()?.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned()));
+        check_contents(&names.collect::<Result<Vec<_>>>()?)?;
+        anyhow::Ok(path.canonicalize()?)
+    };
+    check().map(Source::Folder).with_context(|| path.display().to_string())
+}
+
+/// Says what a folder or a repository with these files is, if it is no checkpoint.
+pub fn check_contents(names: &[impl AsRef<str>]) -> Result<()> {
+    let has = |ending| names.iter().any(|name| name.as_ref().ends_with(ending));
+    let has_config = names.iter().any(|name| name.as_ref() == "config.json");
+    match has(".safetensors") {
+        true if has_config => Ok(()),
+        true if has("adapter_config.json") => bail!("it is a LoRA adapter: merge it into its base model first"),
+        true => bail!("it has no config.json"),
+        false if has(".gguf") => bail!(NO_GGUF),
+        false if has(".bin") || has(".pth") => bail!("its weights are in PyTorch's format: save them as safetensors"),
+        false => bail!("it has no .safetensors file: name the folder that has the weights and config.json"),
+    }
 }
 
 #[cfg(test)]
@@ -129,9 +155,8 @@ mod tests {
 
     #[test]
     fn every_catalog_id_leads_to_the_hub_or_to_a_base() {
-        let cards = catalog().unwrap();
-        assert!(!cards.is_empty());
-        for card in cards {
+        assert!(!catalog::CARDS.is_empty());
+        for card in catalog::CARDS.iter() {
             let name =
                 card.id.to_uppercase() + if card.source.is_empty() && !card.is_profile() { "=org/name" } else { "" };
             assert!(matches!(resolve(&name), Ok((found, Source::Hub(_) | Source::Base { .. })) if found.id == card.id));

@@ -23,16 +23,22 @@ const PATIENCE: Duration = Duration::from_secs(5);
 
 pub type Transaction = sqlx::Transaction<'static, Any>;
 
-/// Clones share their connections.
+/// Clones share their connections. Queries reach those through `query` and `change`, which give them a deadline.
 #[derive(Clone)]
 pub struct Ledger {
-    /// For reads, and for changes that must outlast a power cut.
-    pub(crate) pool: AnyPool,
-    /// For each request's writes, which outlast the process at once.
-    pub(crate) metering: AnyPool,
+    pool: AnyPool,
+    metering: AnyPool,
     /// What this process's reservations are held under.
     pub(crate) process: String,
     pub(crate) home: Arc<Home>,
+}
+
+/// Each has connections of its own.
+pub(crate) enum Lane {
+    /// For changes that must outlast a power cut.
+    Durable,
+    /// For each request's writes, which outlast the process at once.
+    Metering,
 }
 
 pub(crate) enum Home {
@@ -41,8 +47,28 @@ pub(crate) enum Home {
 }
 
 impl Ledger {
-    /// Waits until no other transaction can change the account, so that what this one reads of it stays true.
-    pub(crate) async fn begin(&self, pool: &AnyPool, account: &str) -> Result<Transaction> {
+    pub(crate) async fn query<'a, T, E: Into<Error>, F: Future<Output = Result<T, E>>>(
+        &'a self,
+        work: impl FnOnce(&'a AnyPool) -> F,
+    ) -> Result<T> {
+        self.in_time(work(&self.pool)).await
+    }
+
+    /// Gives `work` a transaction to commit, once no other can change the account, so that what it reads stays true.
+    pub(crate) async fn change<T, F: Future<Output = Result<T>>>(
+        &self,
+        lane: Lane,
+        account: &str,
+        work: impl FnOnce(Transaction) -> F,
+    ) -> Result<T> {
+        self.in_time(async { work(self.begin(lane, account).await?).await }).await
+    }
+
+    async fn begin(&self, lane: Lane, account: &str) -> Result<Transaction> {
+        let pool = match lane {
+            Lane::Durable => &self.pool,
+            Lane::Metering => &self.metering,
+        };
         let Home::Postgres(_) = *self.home else { return Ok(pool.begin_with("BEGIN IMMEDIATE").await?) };
         let mut transaction = pool.begin().await?;
         let lock = sqlx::query("SELECT 1 FROM accounts WHERE name = $1 FOR NO KEY UPDATE");
@@ -50,20 +76,28 @@ impl Ledger {
         Ok(transaction)
     }
 
-    /// A host that has frozen or been cut off gives no error, so what a request waits for has a deadline.
-    pub(crate) async fn in_time<T, E: Into<Error>>(&self, work: impl Future<Output = Result<T, E>>) -> Result<T> {
+    /// A host that has frozen or been cut off gives no error.
+    async fn in_time<T, E: Into<Error>>(&self, work: impl Future<Output = Result<T, E>>) -> Result<T> {
         let Home::Postgres(_) = *self.home else { return work.await.map_err(Into::into) };
         let outcome = tokio::time::timeout(2 * PATIENCE, work).await;
         outcome.map_err(|_| Error::storage("the database doesn't answer"))?.map_err(Into::into)
     }
 
+    pub(crate) fn is_open(&self) -> bool {
+        !self.metering.is_closed()
+    }
+
     /// Ends a lease, or folds SQLite's write-ahead log into its one file if no other process is using that.
     pub async fn close(&self) {
-        self.metering.close().await;
-        self.pool.close().await;
-        if let Home::Postgres(lease) = &*self.home {
-            lease.end().await;
-        }
+        let close = async {
+            self.metering.close().await;
+            self.pool.close().await;
+            if let Home::Postgres(lease) = &*self.home {
+                lease.end().await;
+            }
+            Ok::<_, Error>(())
+        };
+        drop(self.in_time(close).await);
     }
 }
 

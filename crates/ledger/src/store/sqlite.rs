@@ -30,6 +30,10 @@ impl Ledger {
         Self::open_file(folder).await.map_err(|error| error.at(folder.join(FILE).display()))
     }
 
+    pub fn is_in(folder: &Path) -> bool {
+        folder.join(FILE).exists()
+    }
+
     async fn open_file(folder: &Path) -> Result<Self> {
         let ((process, turn), file) = (Process::join(folder).await?, folder.join(FILE));
         create_private(&file)?;

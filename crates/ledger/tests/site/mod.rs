@@ -58,7 +58,7 @@ impl Site {
     pub async fn wire(&self) -> Arc<Wire> {
         let (listener, port) = (TcpListener::bind("127.0.0.1:0").await.unwrap(), self.port);
         let url = self.url().replace(&port.to_string(), &listener.local_addr().unwrap().port().to_string());
-        let wire = Arc::new(Wire { url, is_armed: false.into(), breaks: 0.into() });
+        let wire = Arc::new(Wire { url, is_armed: false.into(), is_silent: false.into(), breaks: 0.into() });
         let own = Arc::clone(&wire);
         tokio::spawn(async move {
             while let Ok((client, _)) = listener.accept().await {
@@ -79,12 +79,18 @@ impl Drop for Site {
 pub struct Wire {
     pub url: String,
     is_armed: AtomicBool,
+    is_silent: AtomicBool,
     breaks: AtomicUsize,
 }
 
 impl Wire {
     pub fn break_after_next_commit(&self) {
         self.is_armed.store(true, SeqCst);
+    }
+
+    /// Connections still open and answer pings, and no query's rows come back.
+    pub fn fall_silent(&self) {
+        self.is_silent.store(true, SeqCst);
     }
 
     pub fn breaks(&self) -> usize {
@@ -97,7 +103,11 @@ impl Wire {
         tokio::spawn(async move { tokio::io::copy(&mut from_client, &mut to_server).await });
         let mut answer = [0; 4096];
         while let length @ 1.. = from_server.read(&mut answer).await? {
-            if answer[..length].windows(6).any(|word| word == b"COMMIT") && self.is_armed.swap(false, SeqCst) {
+            let says = |word: &[u8]| answer[..length].windows(word.len()).any(|part| part == word);
+            if says(b"SELECT") && self.is_silent.load(SeqCst) {
+                return std::future::pending().await;
+            }
+            if says(b"COMMIT") && self.is_armed.swap(false, SeqCst) {
                 self.breaks.fetch_add(1, SeqCst);
                 break;
             }

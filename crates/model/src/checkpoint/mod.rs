@@ -21,10 +21,13 @@ pub use window::{Window, stack_outputs};
 
 use crate::{Error, Result};
 
-/// Reads one of a checkpoint's text files, less the byte-order mark that some editors add.
+/// Reads a text file, to the same result whatever byte-order mark and line ends an editor has given it.
 pub fn read_text(path: &Path) -> Result<String> {
-    let text = std::fs::read_to_string(path).map_err(|error| Error::file(path, error))?;
-    Ok(text.trim_start_matches('\u{feff}').to_owned())
+    let bytes = std::fs::read(path).map_err(|error| Error::file(path, error))?;
+    match encoding_rs::UTF_8.decode(&bytes) {
+        (text, _, false) if !text.contains('\0') => Ok(text.replace("\r\n", "\n")),
+        _ => Err(Error::file(path, "is not text in a known encoding: save it as UTF-8")),
+    }
 }
 
 /// Reads one of a checkpoint's JSON files. An error names the file and the field.

@@ -87,7 +87,7 @@ impl Nvidia {
 
     fn open_nth(ordinal: usize) -> Result<Self> {
         if !Self::is_present() {
-            bail!("there is no NVIDIA GPU, or no driver for it");
+            bail!("there is no NVIDIA GPU, or no driver for it: see what nvidia-smi says, or pass --device cpu");
         }
         let open = || -> DriverResult<_> {
             let context = CudaContext::new(ordinal)?;

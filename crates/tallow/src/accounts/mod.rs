@@ -1,123 +1,28 @@
 //! The commands that work on the ledger, whether or not a server is running.
 
+mod arguments;
+
 use std::io::Write;
-use std::num::NonZeroU16;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use anyhow::{Result, ensure};
-use clap::{Args, Subcommand};
+use anyhow::{Context, Result, ensure};
+pub use arguments::Command;
+use arguments::{AccountCommand, KeyCommand, Output, PlanOptions};
 use serde::Serialize;
-use tallow_ledger::{Account, DEFAULT_LEASE_SECONDS, Key, Ledger, Money, OWNER, Plan, now};
+use tallow_ledger::{Account, Error, Key, Ledger, Money, OWNER, Plan, now};
 
-#[derive(Subcommand)]
-pub enum Command {
-    /// Create and change accounts
-    #[command(subcommand)]
-    Account(AccountCommand),
-    /// Make and revoke keys
-    #[command(subcommand)]
-    Key(KeyCommand),
-    /// Show what has been used, by account, day and model
-    Usage {
-        /// Only this one
-        account: Option<String>,
-        /// How many days, up to today in UTC
-        #[arg(long, default_value_t = 30)]
-        days: u16,
-        #[command(flatten)]
-        output: Output,
-    },
-    /// Keep only the daily totals of old requests
-    RollUp {
-        /// The days, up to today in UTC, whose requests stay listed one by one
-        #[arg(long)]
-        keep_days: NonZeroU16,
-    },
-    /// Copy the ledger to a new file
-    Backup { file: PathBuf },
-}
-
-#[derive(Subcommand)]
-pub enum AccountCommand {
-    /// Create an account
-    Create {
-        name: String,
-        /// Purchased credit to start with
-        #[arg(long, value_name = "USD", default_value = "0")]
-        credit: Money,
-        #[command(flatten)]
-        plan: PlanOptions,
-    },
-    /// List the accounts, with their balances
-    List(Output),
-    /// Add credit, or take it away with a negative amount
-    Credit {
-        name: String,
-        #[arg(value_name = "USD", allow_negative_numbers = true)]
-        amount: Money,
-        /// A repeat with the same key adds nothing
-        #[arg(long, value_name = "KEY")]
-        idempotency_key: Option<String>,
-    },
-    /// Change an account's plan
-    Set {
-        name: String,
-        #[command(flatten)]
-        plan: PlanOptions,
-    },
-}
-
-#[derive(Args)]
-pub struct PlanOptions {
-    /// What it may spend each day before its credit
-    #[arg(long, value_name = "USD")]
-    daily_allowance: Option<Money>,
-    /// Its requests each day to models that are metered per call
-    #[arg(long, value_name = "N")]
-    daily_calls: Option<u32>,
-    /// Its own rate limit; 0 for the server's
-    #[arg(long, value_name = "N")]
-    requests_per_minute: Option<u32>,
-}
-
-#[derive(Subcommand)]
-pub enum KeyCommand {
-    /// Make a key, and print it this once
-    Create {
-        account: String,
-        /// Let it make and revoke its account's keys
-        #[arg(long)]
-        manage: bool,
-        /// A name to know it by
-        #[arg(long, default_value = "")]
-        name: String,
-    },
-    /// List the keys
-    List {
-        /// Only this one's
-        account: Option<String>,
-        #[command(flatten)]
-        output: Output,
-    },
-    /// Stop a key from working, at once
-    Revoke {
-        /// Its id, or the key itself
-        key: String,
-    },
-}
-
-#[derive(Args, Default)]
-pub struct Output {
-    /// Print JSON, and not a table
-    #[arg(long)]
-    json: bool,
-}
+/// A command doesn't know the replicas' `--lease-seconds`, so it takes none of them for dead.
+const ENDLESS_LEASE: u32 = u32::MAX;
 
 pub async fn run(command: Command, data_dir: &Path, database: Option<String>) -> Result<()> {
     // With a mistyped folder, a backup would copy a new and empty ledger, and pass for a good one.
-    let is_backup = matches!(command, Command::Backup { .. }) && database.is_none();
-    ensure!(!is_backup || data_dir.exists(), "there is no data folder {} to back up", data_dir.display());
-    let ledger = open(data_dir, database, DEFAULT_LEASE_SECONDS).await?;
+    if database.is_none() && !Ledger::is_in(data_dir) {
+        let (folder, advice) = (data_dir.display(), "give the server's --data-dir, --database or --config");
+        let may_start = matches!(command, Command::Account(AccountCommand::Create { .. }));
+        ensure!(may_start, "there is no ledger in {folder}: {advice}, or begin with `tallow account create`");
+        tracing::info!("Starting a new ledger in {folder}");
+    }
+    let ledger = open(data_dir, database, ENDLESS_LEASE).await?;
     let outcome = carry_out(command, &ledger).await;
     ledger.close().await;
     outcome
@@ -126,7 +31,7 @@ pub async fn run(command: Command, data_dir: &Path, database: Option<String>) ->
 pub async fn open(data_dir: &Path, database: Option<String>, lease_seconds: u32) -> Result<Ledger> {
     Ok(match database {
         Some(url) => Ledger::connect(url.trim(), lease_seconds).await?,
-        None => Ledger::open(data_dir).await?,
+        None => Ledger::open(data_dir).await.context("can't use the data folder (choose another with --data-dir)")?,
     })
 }
 
@@ -158,7 +63,7 @@ async fn account(command: AccountCommand, ledger: &Ledger) -> Result<()> {
             one(ledger.create_account(&name, credit, plan(own)).await?)
         }
         AccountCommand::Credit { name, amount, idempotency_key } => {
-            one(ledger.add_credit(&name, amount, idempotency_key.as_deref()).await?)
+            one(add_credit(&name, amount, idempotency_key, ledger).await?)
         }
         AccountCommand::Set { name, plan: own } => one(ledger.set_plan(&name, plan(own)).await?),
         AccountCommand::List(output) => (ledger.accounts().await?, output),
@@ -169,6 +74,16 @@ async fn account(command: AccountCommand, ledger: &Ledger) -> Result<()> {
         let tallow_ledger::Balance { allowance, credit, reserved, calls } = balance;
         format!("{name}\t{credit}\t{allowance} of {daily_allowance}\t{reserved}\t{calls} of {daily_calls}\t{rate}")
     })
+}
+
+async fn add_credit(name: &str, amount: Money, key: Option<String>, ledger: &Ledger) -> Result<Account> {
+    let key = key.unwrap_or_else(|| format!("{:032x}", rand::random::<u128>()));
+    match ledger.add_credit(name, amount, Some(&key)).await {
+        Err(error @ Error::Storage(_)) => {
+            Err(error).context(format!("it may have been added, so repeat it with --idempotency-key {key}"))
+        }
+        outcome => Ok(outcome?),
+    }
 }
 
 async fn key(command: KeyCommand, ledger: &Ledger) -> Result<()> {
