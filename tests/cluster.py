@@ -8,6 +8,7 @@ import tempfile
 from pathlib import Path
 
 import httpx
+import pytest
 from harness import ROOT, eventually
 
 # As docs/deploy.md gives them.
@@ -26,6 +27,8 @@ def free_port():
 
 class Postgres:
     def __init__(self):
+        if subprocess.call([ROOT / "scripts/postgres", "find"]):
+            pytest.skip("needs PostgreSQL")
         self.folder, self.port = tempfile.TemporaryDirectory(), free_port()
         self.url = self.run("start")
 
