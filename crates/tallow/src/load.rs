@@ -53,7 +53,7 @@ impl Options {
         let threads = self.threads.map_or_else(default_threads, usize::from);
         rayon::ThreadPoolBuilder::new().num_threads(threads).build_global()?;
         let devices = self.placement.open(self.device, threads).await?;
-        // What is too large now would be found so only after the long load.
+        // A cache that is too large already is refused before the long load.
         self.kv_budget(&devices)?;
         let backend = &devices.backend;
         let mut device =

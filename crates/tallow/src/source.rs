@@ -139,7 +139,7 @@ fn folder(path: &Path) -> Result<Source> {
 pub fn check_contents(names: &[impl AsRef<str>]) -> Result<()> {
     let has = |ending| names.iter().any(|name| name.as_ref().ends_with(ending));
     let has_config = names.iter().any(|name| name.as_ref() == "config.json");
-    match has(".safetensors") {
+    match has(".safetensors") || has(".safetensors.index.json") {
         true if has_config => Ok(()),
         true if has("adapter_config.json") => bail!("it is a LoRA adapter: merge it into its base model first"),
         true => bail!("it has no config.json"),
