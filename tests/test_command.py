@@ -118,6 +118,13 @@ def test_json_logs_are_json_from_the_first_line_to_the_last(tmp_path):
     )
 
 
+def test_no_log_filter_hides_the_address(tmp_path):
+    with Server(
+        tmp_path, checkpoint("awq", tmp_path / "m"), "--log-format", "json", env={"TALLOW_LOG": "error"}
+    ) as server:
+        assert server.chat() and "Loaded" not in server.log
+
+
 def test_every_command_explains_its_arguments():
     commands, seen = [[]], ""
     for command in commands:

@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import re
 import socket
 import subprocess
 from pathlib import Path
@@ -123,7 +124,7 @@ def test_a_broken_download_is_never_taken_for_whole(hub, serve, files, tmp_path,
     hub.faults[name] = [fault] * 4
     with pytest.raises(Exited, match=f"can't download {name}"):
         serve(f"org/tiny@{hub.commit}")
-    with pytest.raises(Exited, match="cached copy .* start once without HF_HUB_OFFLINE"):
+    with pytest.raises(Exited, match="the cached copy is not whole"):
         serve(f"org/tiny@{hub.commit}", **OFFLINE)
     assert serve() and cached(tmp_path) == files
 
@@ -153,6 +154,20 @@ def test_a_copy_that_another_program_began_or_damaged_is_completed(hub, serve, f
     assert "goes without its draft" in serve(card, **OFFLINE)
     Path(by_the_python_client(hub, tmp_path, name=WEIGHTS)).write_bytes(b"Bad gateway")
     assert serve() and cached(tmp_path) == files
+
+
+def test_an_edit_in_the_cache_is_set_aside(hub, serve, files, tmp_path):
+    Path(by_the_python_client(hub, tmp_path, name="chat_template.jinja")).write_text("Mine")
+    hub.push(files)
+    assert Path(re.search(r"set aside as (\S+)", serve())[1]).read_text() == "Mine" and cached(tmp_path) == files
+
+
+def test_quantization_settings_in_a_file_of_their_own_are_seen(hub, serve, tmp_path):
+    files = {path.name: path.read_bytes() for path in checkpoint("awq", tmp_path / "awq").iterdir()}
+    config = json.loads(files["config.json"])
+    settings = json.dumps(config.pop("quantization_config")).encode()
+    hub.push(files | {"config.json": json.dumps(config).encode(), "quant_config.json": settings})
+    assert serve()
 
 
 def test_no_weights_are_downloaded_in_vain(hub, serve, files):

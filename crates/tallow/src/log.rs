@@ -9,6 +9,8 @@ use tracing_subscriber::EnvFilter;
 const VARIABLE: &str = "TALLOW_LOG";
 /// sqlx's lines can quote passwords, and hf-hub's only repeat the errors that it returns.
 const SILENCED: &str = "sqlx_postgres::options=off,hf_hub::retry=off";
+/// The target of what no filter may hide.
+const ANNOUNCED: &str = "announced";
 
 static FORMAT: OnceLock<Format> = OnceLock::new();
 
@@ -20,7 +22,7 @@ pub enum Format {
 
 pub fn start(format: Format) -> Result<()> {
     let wanted = std::env::var(VARIABLE).ok().filter(|wanted| !wanted.is_empty());
-    let filter = format!("{},{SILENCED}", wanted.as_deref().unwrap_or("error,tallow=info"));
+    let filter = format!("{},{SILENCED},{ANNOUNCED}=info", wanted.as_deref().unwrap_or("error,tallow=info"));
     let filter = EnvFilter::try_new(filter).context(VARIABLE)?;
     // Reporting that a line could not be written, on a full disk say, would panic.
     let log = tracing_subscriber::fmt().with_env_filter(filter).with_target(false).log_internal_errors(false);
@@ -39,7 +41,7 @@ pub fn is_json() -> bool {
 /// Tells a server's user something on standard output. Collectors mix that into the log, so under JSON it is an event.
 pub fn announce(text: &str) {
     match is_json() {
-        true => tracing::info!("{}", text.trim_end()),
+        true => tracing::info!(target: ANNOUNCED, "{}", text.trim_end()),
         false => drop(writeln!(std::io::stdout(), "{text}")),
     }
 }

@@ -13,8 +13,6 @@ use super::{Repository, settings};
 use crate::source::check_contents;
 
 pub const FILES_AT_ONCE: usize = 8;
-/// What `tallow_model::inspect` reads besides the weights' headers.
-const CONFIGS: [&str; 3] = ["config.json", "quantize_config.json", "model.safetensors.index.json"];
 
 pub struct Commit {
     pub remote: HFRepository<RepoTypeModel>,
@@ -61,7 +59,7 @@ impl Commit {
             };
             Ok(std::fs::write(folder.join(&file.name), self.start_of(file, length).await?)?)
         };
-        let files = self.files.iter().filter(|file| file.is_weights() || CONFIGS.contains(&file.name.as_str()));
+        let files = self.files.iter().filter(|file| file.is_weights() || file.is_config());
         stream::iter(files).map(write).buffer_unordered(FILES_AT_ONCE).try_collect().await
     }
 
@@ -86,9 +84,12 @@ impl File {
         self.name.ends_with(".safetensors")
     }
 
-    /// A text file of another size is one that its user has edited, and is kept.
+    fn is_config(&self) -> bool {
+        self.name.ends_with("config.json") || self.name.ends_with(".index.json")
+    }
+
     pub fn is_in(&self, folder: &Path) -> bool {
-        folder.join(&self.name).metadata().is_ok_and(|found| found.len() == self.size || !self.is_weights())
+        folder.join(&self.name).metadata().is_ok_and(|found| found.len() == self.size)
     }
 
     /// `consolidated` files are a second copy of the weights.

@@ -46,7 +46,11 @@ async fn with_retries(commit: &Commit, file: &File, folder: &Path, meter: &Arc<M
     loop {
         let Err(error) = attempt(commit, file, &folder.join(&file.name), meter).await else { return Ok(()) };
         match error.downcast_ref() {
-            Some(HFError::CacheLockTimeout { .. }) => tracing::info!("another process is downloading {}", file.name),
+            Some(HFError::CacheLockTimeout { path }) => {
+                tracing::info!("Waiting for another process to download {}", file.name);
+                let lock = std::fs::File::open(path)?;
+                tokio::task::spawn_blocking(move || lock.lock()).await??;
+            }
             Some(cause) if advice::is_lasting(cause) => return Err(error),
             _ => attempts += 1,
         }
@@ -58,25 +62,33 @@ async fn with_retries(commit: &Commit, file: &File, folder: &Path, meter: &Arc<M
 
 /// hf-hub stores whatever comes, an error page too, and waits for it without end.
 async fn attempt(commit: &Commit, file: &File, path: &Path, meter: &Arc<Meter>) -> Result<()> {
-    discard_misfit(path, file.size)?;
+    discard_misfit(path, file)?;
     let download = commit.remote.download_file().filename(&file.name).revision(&commit.hash);
     let stall = async { while timeout(settings::stalling_time(), meter.activity.notified()).await.is_ok() {} };
     tokio::select! {
         outcome = download.progress(Arc::clone(meter)).send() => outcome?,
         () = stall => bail!("nothing came for {:?} (HF_HUB_DOWNLOAD_TIMEOUT)", settings::stalling_time()),
     };
-    match discard_misfit(path, file.size)? {
+    match discard_misfit(path, file)? {
         Some(size) => bail!("the hub sent {size} bytes in place of its {}", file.size),
         None => Ok(()),
     }
 }
 
 /// Removes a file of the wrong size, with the blob that it links to, and returns the size that it had.
-fn discard_misfit(path: &Path, size: u64) -> Result<Option<u64>, HFError> {
-    let Some(found) = path.metadata().ok().map(|found| found.len()).filter(|&found| found != size) else {
+fn discard_misfit(path: &Path, file: &File) -> Result<Option<u64>, HFError> {
+    let Some(found) = path.metadata().ok().map(|found| found.len()).filter(|&found| found != file.size) else {
         return Ok(None);
     };
-    std::fs::remove_file(path.canonicalize()?)?;
+    let blob = path.canonicalize()?;
+    if file.is_weights() {
+        std::fs::remove_file(blob)?;
+    } else {
+        // It may be an error page, or someone's edit.
+        let aside = blob.with_added_extension(format!("{found}.aside"));
+        std::fs::rename(blob, &aside)?;
+        tracing::warn!("{} differs from the hub's, and is set aside as {}", file.name, aside.display());
+    }
     if path.is_symlink() {
         std::fs::remove_file(path)?;
     }

@@ -8,11 +8,12 @@ mod settings;
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use commit::Commit;
 use tallow_model::LoadOptions;
 
 const DEFAULT_REVISION: &str = "main";
+const TOKENIZERS: [&str; 2] = ["tokenizer.json", "tiktoken.model"];
 
 #[derive(PartialEq)]
 pub struct Repository {
@@ -86,15 +87,16 @@ impl Repository {
 
     async fn or_cached(&self, from_hub: impl Future<Output = Result<PathBuf>>) -> Result<PathBuf> {
         if settings::is_offline() {
-            return self
-                .cached()?
-                .with_context(|| format!("{self} has not been downloaded, and HF_HUB_OFFLINE is set"));
+            let cached =
+                self.cached().context("HF_HUB_OFFLINE is set, and the cached copy is not whole or not usable")?;
+            return cached.with_context(|| format!("{self} has not been downloaded, and HF_HUB_OFFLINE is set"));
         }
         let failure = match from_hub.await {
             Ok(folder) => return Ok(folder),
             Err(failure) => advice::explain(failure, self),
         };
-        let Ok(Some(folder)) = self.cached() else { return Err(failure) };
+        let warn = |error: &anyhow::Error| tracing::warn!("the cached copy of {self} can't stand in: {error:#}");
+        let Ok(Some(folder)) = self.cached().inspect_err(warn) else { return Err(failure) };
         tracing::warn!("can't update {self}, so the cached copy is used: {failure:#}");
         Ok(folder)
     }
@@ -104,9 +106,8 @@ impl Repository {
         if !folder.is_dir() {
             return Ok(None);
         }
-        tallow_model::inspect(&folder, LoadOptions::default()).with_context(|| {
-            format!("the cached copy of {self} can't be used; if it is not whole, start once without HF_HUB_OFFLINE")
-        })?;
+        tallow_model::inspect(&folder, LoadOptions::default())?;
+        ensure!(TOKENIZERS.iter().any(|name| folder.join(name).exists()), "it has no tokenizer");
         Ok(Some(folder))
     }
 
