@@ -1,10 +1,10 @@
 """Drafts and kept quantizations make a server quicker, and change none of its answers."""
 
 import json
+import re
 import shutil
 
-import pytest
-from harness import FIXTURES, Exited, Server, checkpoint, write_cards
+from harness import FIXTURES, Server, checkpoint, write_cards
 
 SCHEMA = {"type": "json_schema", "json_schema": {"schema": {"type": "array", "items": {"enum": ["ab", "cd"]}}}}
 REQUESTS = [{"temperature": 0}, {"seed": 1, "logprobs": True}, {"seed": 2, "response_format": SCHEMA}] * 2
@@ -13,6 +13,22 @@ REQUESTS = [{"temperature": 0}, {"seed": 1, "logprobs": True}, {"seed": 2, "resp
 def answers(server):
     replies = [server.chat(max_tokens=50, ignore_eos=True, **fields) for fields in REQUESTS]
     return [(reply["choices"], reply["usage"]["completion_tokens"]) for reply in replies]
+
+
+def reverse_ids(folder, count=256):
+    """Leaves the same model, with its first tokens numbered backwards."""
+    tokenizer = json.loads((folder / "tokenizer.json").read_text())
+    vocab = tokenizer["model"]["vocab"]
+    vocab |= {token: count - 1 - id for token, id in vocab.items() if id < count}
+    (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
+    weights = bytearray((folder / "model.safetensors").read_bytes())
+    data = 8 + int.from_bytes(weights[:8], "little")
+    for name, tensor in json.loads(weights[8:data]).items():
+        if "embed_tokens" in name or "lm_head" in name:
+            start, size = data + tensor["data_offsets"][0], 2 * tensor["shape"][1]
+            rows = [weights[start + row * size :][:size] for row in range(count)]
+            weights[start : start + count * size] = b"".join(reversed(rows))
+    (folder / "model.safetensors").write_bytes(weights)
 
 
 def test_a_card_names_a_draft_model_beside_it(tmp_path):
@@ -26,15 +42,21 @@ def test_a_card_names_a_draft_model_beside_it(tmp_path):
     assert results[0] == results[1] == results[2]
 
 
-def test_a_draft_model_with_another_tokenizer_is_refused(tmp_path):
+def test_a_draft_model_may_have_another_tokenizer(tmp_path):
     checkpoint("llama-bf16", tmp_path / "large")
-    path = checkpoint("llama-bf16", tmp_path / "small") / "tokenizer.json"
-    tokenizer = json.loads(path.read_text())
-    vocab = tokenizer["model"]["vocab"]
-    vocab["a"], vocab["b"] = vocab["b"], vocab["a"]
-    path.write_text(json.dumps(tokenizer))
-    with pytest.raises(Exited, match="a draft model needs the tokenizer of m"):
-        Server(tmp_path, *write_cards(tmp_path, {"m": 'source = "large"\ndraft = "small"'}))
+    reverse_ids(checkpoint("llama-bf16", tmp_path / "small"))
+    results = []
+    for draft in "large", "small":
+        cards = write_cards(tmp_path, {"m": f'source = "large"\ndraft = "{draft}"\ndraft_tokens = 4'})
+        with Server(tmp_path, *cards) as server:
+            choices = server.chat(max_tokens=100, ignore_eos=True, seed=1)["choices"]
+            # A step is counted only after its tokens are sent.
+            server.chat(max_tokens=1)
+            accepted = re.search(
+                r'^tallow_draft_tokens_total.*"accepted"} (\d+)', server.http.get("/metrics").text, re.M
+            )
+            results.append((choices, int(accepted[1])))
+    assert results[0] == results[1] and results[0][1] > 30
 
 
 def test_a_quantization_is_kept_for_as_long_as_it_is_right(tmp_path):

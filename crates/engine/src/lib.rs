@@ -37,7 +37,7 @@ pub use rehearsal::rehearse;
 use runner::Runner;
 use sequence::Outputs;
 use speculation::Speculator;
-pub use speculation::{LONGEST_DRAFT, Speculation};
+pub use speculation::{Glossary, LONGEST_DRAFT, Speculation};
 use step_loop::StepLoop;
 use tallow_kernels::{Backend, PAGE_TOKENS};
 use tallow_model::{Footprint, Model};

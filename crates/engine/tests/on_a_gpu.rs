@@ -15,7 +15,7 @@ const GPU: Device = Device::CudaEmulated { backwards: false };
 fn start(backend: &dyn Backend, fixture: &str, cache_tokens: usize) -> Engine {
     let model = common::fixture(fixture, backend);
     tallow_engine::rehearse(model.as_ref(), backend).unwrap();
-    Engine::start_with(model, backend, cache_tokens, Speculation { tokens: Some(0), model: None }).unwrap()
+    Engine::start_with(model, backend, cache_tokens, Speculation { tokens: Some(0), ..Default::default() }).unwrap()
 }
 
 fn job(index: u32) -> Job {

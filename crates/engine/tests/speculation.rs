@@ -8,7 +8,7 @@ use tallow_kernels::Device;
 
 fn start(device: Device, name: &str, draft: Option<&str>, tokens: Option<usize>, cache_tokens: usize) -> Engine {
     let backend = device.open(2).unwrap();
-    let speculation = Speculation { model: draft.map(|name| fixture(name, backend.as_ref())), tokens };
+    let speculation = Speculation { model: draft.map(|name| fixture(name, backend.as_ref())), glossary: None, tokens };
     Engine::start_with(fixture(name, backend.as_ref()), backend.as_ref(), cache_tokens, speculation).unwrap()
 }
 
@@ -94,7 +94,8 @@ fn a_draft_model_guesses_even_sampled_tokens() {
 #[test]
 fn a_recurrent_draft_model_is_refused() {
     let backend = Device::cpu().open(1).unwrap();
-    let speculation = Speculation { model: Some(fixture("families/kimi-k3-w3", backend.as_ref())), tokens: None };
+    let speculation =
+        Speculation { model: Some(fixture("families/kimi-k3-w3", backend.as_ref())), ..Default::default() };
     let engine = Engine::start_with(fixture("autoround-w4", backend.as_ref()), backend.as_ref(), 256, speculation);
     assert!(matches!(engine, Err(Error::Invalid(problem)) if problem.contains("recurrent")));
 }

@@ -87,6 +87,7 @@ impl Metrics {
     pub fn text(&self, models: &[ServedModel]) -> Result<String, std::fmt::Error> {
         let mut text = String::new();
         encode_registry(&mut text, &self.registry)?;
+        encode_registry(&mut text, &drafts(models))?;
         encode(&mut text, &self.load(models)).map(|()| text)
     }
 
@@ -108,6 +109,19 @@ impl Metrics {
         }
         registry
     }
+}
+
+/// Engines count these themselves. A profile's are its base's.
+fn drafts(models: &[ServedModel]) -> Registry {
+    let (mut registry, tokens) = (Registry::with_prefix("tallow"), Family::<Labels, Counter>::default());
+    for model in models.iter().filter(|model| !model.card.is_profile()) {
+        let tally = model.runner.engine.drafts();
+        for (kind, count) in [("drafted", tally.drafted()), ("accepted", tally.accepted())] {
+            tokens.get_or_create(&vec![("model", escape(&model.card.id)), ("kind", kind.into())]).inc_by(count);
+        }
+    }
+    registry.register("draft_tokens", "Tokens computed on a guess, and those that were right", tokens);
+    registry
 }
 
 /// The encoder writes a label's value as it is.

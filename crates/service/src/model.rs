@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use tallow_chat::{ChatFormat, OutputFormat, Sampling};
-use tallow_engine::{Engine, Speculation};
+use tallow_engine::{Engine, Glossary, Speculation};
 use tallow_kernels::{Backend, Bits, Device};
 use tallow_model::{Footprint, LoadOptions, Model, Placement, Tower};
 
@@ -22,7 +22,7 @@ pub enum LoadError {
 /// A model in memory, waiting for its share of the KV budget.
 pub struct Loaded {
     model: Box<dyn Model>,
-    draft: Option<Box<dyn Model>>,
+    draft: Option<(Box<dyn Model>, Glossary)>,
     backend: Arc<dyn Backend>,
     card: Card,
     text: TextSide,
@@ -85,15 +85,14 @@ impl Loaded {
 
     /// Adds the draft model in `folder`.
     pub fn with_draft(self, folder: &Path) -> Result<Self, LoadError> {
-        let (ours, theirs) =
-            (&self.text.format.vocabulary, TextSide::read(&Card::default(), folder)?.format.vocabulary);
-        let mut tokens = 0..ours.plain_size().min(theirs.plain_size()) as u32;
-        if let Some(token) = tokens.find(|&token| ours.spelling(token) != theirs.spelling(token)) {
-            let problem = format!("a draft model needs the tokenizer of {}, and token {token} differs", self.card.id);
-            return Err(LoadError::Settings { path: folder.into(), problem });
-        }
+        let theirs = TextSide::read(&Card::default(), folder)?.format.vocabulary;
         let options = LoadOptions { quantize: Some(Bits::Four), float_vocabulary: false, ..self.card.load_options() };
-        Ok(Self { draft: Some(tallow_model::load(folder, self.backend.as_ref(), options)?), ..self })
+        let draft = tallow_model::load(folder, self.backend.as_ref(), options)?;
+        let [ours, theirs] =
+            [(&self.model, &self.text.format.vocabulary), (&draft, &theirs)].map(|(model, vocabulary)| {
+                Vec::from_iter((0..model.vocab_size() as u32).map(|token| vocabulary.spelling(token)))
+            });
+        Ok(Self { draft: Some((draft, Glossary::new(&ours, &theirs))), ..self })
     }
 
     /// For a model that is already in memory.
@@ -123,14 +122,15 @@ impl Loaded {
 
     /// See [`tallow_engine::rehearse`].
     pub fn rehearse(&self) -> Result<(), tallow_engine::Error> {
-        let mut models = self.draft.iter().chain([&self.model]);
+        let mut models = self.draft.iter().map(|(draft, _)| draft).chain([&self.model]);
         models.try_for_each(|model| tallow_engine::rehearse(model.as_ref(), self.backend.as_ref()))
     }
 
     pub fn serve(self, cache_tokens: usize) -> Result<ServedModel, tallow_engine::Error> {
         let Self { model, draft, backend, card, text: TextSide { format, sampling }, tower, image_cache_bytes } = self;
         let created = std::time::UNIX_EPOCH.elapsed().map_or(0, |elapsed| elapsed.as_secs() as i64);
-        let speculation = Speculation { model: draft, tokens: card.draft_tokens };
+        let (draft, glossary) = draft.unzip();
+        let speculation = Speculation { model: draft, glossary, tokens: card.draft_tokens };
         let engine = Engine::start_with(model, backend.as_ref(), cache_tokens, speculation)?;
         let sight = tower.map(|tower| Sight::start(tower, card.id.clone(), image_cache_bytes)).transpose();
         let sight = sight.map_err(|error| tallow_engine::Error::Failed(error.to_string()))?;

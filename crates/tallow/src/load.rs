@@ -15,8 +15,6 @@ use crate::placement::{self, Devices, watched};
 use crate::progress::Progress;
 use crate::source::{self, Source};
 
-const DEFAULT_MODEL: &str = "HuggingFaceTB/SmolLM3-3B";
-
 #[derive(clap::Args)]
 #[group(id = "load")]
 #[command(next_help_heading = "Models")]
@@ -84,14 +82,11 @@ impl Options {
     }
 
     fn sources(&self) -> Result<Vec<(Card, Source)>> {
-        let (names, quantize) = match &self.models[..] {
-            [] => (&[DEFAULT_MODEL.to_owned()][..], self.quantize.or(Some(Bits::Four))),
-            names => (names, self.quantize),
-        };
-        let mut sources = source::resolve_all(names)?;
+        let mut sources =
+            if self.models.is_empty() { vec![source::default_model()?] } else { source::resolve_all(&self.models)? };
         let cache = self.cache_dir.clone().or_else(|| Some(dirs::cache_dir()?.join("tallow")));
         for (card, _) in &mut sources {
-            card.quantize = quantize.or(card.quantize);
+            card.quantize = self.quantize.or(card.quantize);
             card.draft_tokens = self.draft_tokens.map(usize::from).or(card.draft_tokens);
             card.cache = cache.as_ref().map(|cache| cache.join("quantized"));
         }

@@ -54,6 +54,12 @@ pub fn resolve(name: &str) -> Result<(Card, Source)> {
     Ok((Card { id: repository.id(), source: name.into(), ..Card::default() }, Source::Hub(repository)))
 }
 
+/// What is served when no model is named. It goes by its hub id.
+pub fn default_model() -> Result<(Card, Source)> {
+    let (card, source) = resolve("smollm3-3b")?;
+    Ok((Card { id: card.source.clone(), ..card }, source))
+}
+
 /// Resolves every name, and adds the base of each profile if it is not among them.
 pub fn resolve_all(names: &[String]) -> Result<Vec<(Card, Source)>> {
     let mut all = names.iter().map(|name| resolve(name)).collect::<Result<Vec<_>>>()?;

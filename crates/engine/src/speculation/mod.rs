@@ -9,6 +9,7 @@ mod cost;
 mod draft_model;
 mod economy;
 mod forecast;
+mod glossary;
 mod history;
 mod notes;
 
@@ -19,6 +20,7 @@ use tallow_scheduler::SequenceId;
 use self::draft_model::{DraftModel, SEATS};
 use self::economy::Economy;
 pub use self::economy::Outcome;
+pub use self::glossary::Glossary;
 use self::history::History;
 pub use self::notes::Notes;
 use crate::Error;
@@ -32,9 +34,11 @@ const HORIZON: usize = 64;
 /// Where drafts come from. By default, from the job's own text and its scope's earlier jobs.
 #[derive(Default)]
 pub struct Speculation {
-    /// A small model with the same tokenizer, as one more source.
+    /// A small model, as one more source.
     pub model: Option<Box<dyn Model>>,
-    /// The length of every draft, up to 32; zero turns speculation off. By default it follows what pays.
+    /// Needed if that has another tokenizer.
+    pub glossary: Option<Glossary>,
+    /// The length of every draft, up to [`LONGEST_DRAFT`]; zero turns speculation off. By default it follows what pays.
     pub tokens: Option<usize>,
 }
 
@@ -52,9 +56,13 @@ pub struct Speculator {
 
 impl Speculator {
     pub fn new(speculation: Speculation, vocab_size: usize, backend: &dyn Backend) -> Result<Self, Error> {
-        let model = speculation.model.map(|model| DraftModel::new(model, backend)).transpose()?;
+        let Speculation { model, glossary, tokens: fixed_tokens } = speculation;
+        let model = model.map(|model| {
+            let glossary = glossary.unwrap_or_else(|| Glossary::identity(vocab_size, model.vocab_size()));
+            DraftModel::new(model, glossary, backend)
+        });
         let (history, economy) = (History::default(), Economy::new(backend.accelerator().is_some()));
-        Ok(Self { fixed_tokens: speculation.tokens, vocab_size, history, model, economy, has_modelled: false })
+        Ok(Self { fixed_tokens, vocab_size, history, model: model.transpose()?, economy, has_modelled: false })
     }
 
     /// Looks for matches. Returns whether drafts are likely to pay in a step that has `rows` without them.
