@@ -120,4 +120,8 @@ impl Constraint for Guide {
     fn is_quick(&self) -> bool {
         self.grammar.is_none()
     }
+
+    fn is_done(&self) -> bool {
+        self.grammar.is_none() && self.channels.is_past_reasoning()
+    }
 }

@@ -7,9 +7,7 @@ use tallow_scheduler::Limits;
 /// On a CPU, enough rows to keep the arithmetic busy, and few enough that streams keep moving beside a long prompt.
 const STEP_TOKENS: usize = 288;
 pub(crate) const RUNNING_SEQUENCES: usize = 128;
-/// One to run in, and snapshots at the ends of the prompt and of the answer.
-const SLOTS_PER_SEAT: usize = 3;
-/// One at each of those ends.
+/// One at the end of the prompt, and one at that of the answer.
 const WINDOWS_PER_SEAT: usize = 2;
 const MOST_SEATS: usize = 1 << 16;
 const MOST_PAGES: usize = u32::MAX as usize;
@@ -29,7 +27,7 @@ impl CachePlan {
         let mut limits =
             Limits { window, ..Limits::paged(pages, PAGE_TOKENS, step_tokens(backend), RUNNING_SEQUENCES) };
         let window_pages = limits.window_pages_for(1) - limits.window_pages_for(0);
-        let seat_bytes = WINDOWS_PER_SEAT * window_pages * window_page_bytes + SLOTS_PER_SEAT * slot_bytes;
+        let seat_bytes = WINDOWS_PER_SEAT * window_pages * window_page_bytes + Limits::SLOTS_PER_SEQUENCE * slot_bytes;
         let seats = (pages.saturating_mul(page_bytes) / seat_bytes.max(1)).clamp(2, MOST_SEATS);
 
         // Where every layer slides, the window pages are the whole cache.
@@ -40,7 +38,7 @@ impl CachePlan {
             limits.window_pages_for(WINDOWS_PER_SEAT * seats).min(all_tokens)
         };
         if slot_bytes > 0 {
-            limits.slots = SLOTS_PER_SEAT * seats;
+            limits.slots = Limits::SLOTS_PER_SEQUENCE * seats;
             limits.running = limits.running.min(seats);
         }
         Self { footprint, limits }

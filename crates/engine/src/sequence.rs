@@ -31,6 +31,8 @@ pub struct Sequence {
     outputs: Outputs,
     steering: Steering,
     forced: VecDeque<u32>,
+    /// How many forced tokens were last sent at once. No reader can be blamed for not having had those yet.
+    burst: usize,
     mask: Option<Mask>,
     pub is_finished: bool,
 }
@@ -57,6 +59,7 @@ impl Sequence {
             outputs,
             steering: job.constraint.map_or(Steering::None, Steering::Here),
             forced: VecDeque::new(),
+            burst: 0,
             mask: None,
             is_finished: false,
         };
@@ -70,7 +73,7 @@ impl Sequence {
     pub fn readiness(&self) -> Readiness {
         let unread = self.outputs.sender.max_capacity() - self.outputs.sender.capacity();
         match self.steering {
-            _ if unread >= UNREAD_TOKENS => Readiness::Stalled,
+            _ if unread >= UNREAD_TOKENS + self.burst => Readiness::Stalled,
             Steering::Away => Readiness::Soon,
             _ => Readiness::Ready,
         }
@@ -107,7 +110,8 @@ impl Sequence {
 
     /// Returns the forced tokens that were sent at once. Those that need log probabilities take a step each instead.
     pub fn follow(&mut self, constraint: Box<dyn Constraint>, Guidance { forced, mask }: Guidance) -> Vec<u32> {
-        (self.steering, self.forced, self.mask) = (Steering::Here(constraint), forced.into(), mask);
+        self.steering = if constraint.is_done() { Steering::None } else { Steering::Here(constraint) };
+        (self.forced, self.mask) = (forced.into(), mask);
         let mut sent = Vec::new();
         while !self.is_finished
             && !self.sampler.needs_logits()
@@ -117,6 +121,7 @@ impl Sequence {
             self.send(sample, false);
             sent.push(token);
         }
+        self.burst = sent.len();
         sent
     }
 

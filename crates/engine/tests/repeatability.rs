@@ -44,7 +44,7 @@ impl Model for Watched {
 fn start(fixture: &str, cache_tokens: usize) -> (Engine, Arc<AtomicUsize>) {
     let (backend, rows) = (Device::cpu().open(2).unwrap(), Arc::default());
     let model = Watched(common::fixture(fixture, backend.as_ref()), Arc::clone(&rows));
-    let no_drafts = Speculation { tokens: Some(0), model: None };
+    let no_drafts = Speculation { tokens: Some(0), ..Default::default() };
     (Engine::start_with(Box::new(model), backend.as_ref(), cache_tokens, no_drafts).unwrap(), rows)
 }
 
@@ -213,4 +213,33 @@ fn a_slow_or_failing_constraint_holds_up_nobody_else() {
     assert_eq!(samples(engine.submit(job(2)).unwrap()).len(), 60);
     drop(release);
     assert!(matches!(stuck.collect::<Vec<_>>()[..], [Err(Error::Constraint(_))]));
+}
+
+#[test]
+fn a_forced_token_that_the_model_lacks_fails_only_its_job() {
+    let (engine, _) = start("autoround-w4", 512);
+    let beside = engine.submit(job(2)).unwrap();
+    let wrong = engine.submit(steered(job(1), |_| Ok(Guidance { forced: vec![9999], mask: None }))).unwrap();
+    assert!(matches!(wrong.collect::<Vec<_>>()[..], [Err(Error::Constraint(_))]));
+    assert_eq!(samples(beside).len(), 60);
+}
+
+#[test]
+fn a_constraint_that_is_done_is_asked_no_more() {
+    struct Once;
+    impl Constraint for Once {
+        fn advance(&mut self, sampled: Option<u32>) -> Result<Guidance, String> {
+            sampled.map_or(Ok(Guidance { forced: vec![7], mask: Some(Mask([0, u32::MAX].into())) }), |_| {
+                Err("asked".into())
+            })
+        }
+
+        fn is_done(&self) -> bool {
+            true
+        }
+    }
+    let answer =
+        samples(start("autoround-w4", 512).0.submit(Job { constraint: Some(Box::new(Once)), ..job(1) }).unwrap());
+    assert_eq!((answer.len(), answer[0].token), (60, 7));
+    assert!(answer[1..].iter().all(|sample| (32..64).contains(&sample.token)));
 }

@@ -2,13 +2,18 @@
 
 use std::sync::Arc;
 
-/// Steers one sequence, as a grammar or a thinking budget does. It may be slow: it never runs on the step loop.
+/// Steers one sequence, as a grammar or a thinking budget does. Unless it is quick, it runs on another thread.
 pub trait Constraint: Send {
     /// Takes the token just sampled, or `None` before the first. The tokens that it forces count as taken too.
     fn advance(&mut self, sampled: Option<u32>) -> Result<Guidance, String>;
 
     /// Whether [`Self::advance`] is sure to cost less than handing it to another thread.
     fn is_quick(&self) -> bool {
+        false
+    }
+
+    /// Whether the last [`Guidance`] holds to the end, so that a GPU need no longer wait for each token.
+    fn is_done(&self) -> bool {
         false
     }
 }

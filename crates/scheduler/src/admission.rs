@@ -15,11 +15,23 @@ impl Scheduler {
         while let Some((running, id)) = self.claims(|sequence| !sequence.admitted && sequence.is_ready()).min() {
             if self.fits(id) {
                 self.admit(id);
-            // With a lead of only one, the two accounts would swap places for ever.
-            } else if !self.preempt_stalled() && !self.preempt_weakest(running + 2) {
+            } else if !self.preempt_stalled() && !self.preempt_for(id, running + 1) {
                 return self.let_idle_accounts_past(id);
             }
         }
+    }
+
+    /// Preempts one sequence, if `id` is sure to fit once no account runs more than `share`. That is more than its own
+    /// runs, or two accounts would swap places for ever.
+    fn preempt_for(&mut self, id: SequenceId, share: usize) -> bool {
+        let (newcomer, mut counts) = (self.sequences.get(&id), HashMap::<_, usize>::new());
+        let stays = |sequence: &&Sequence| *counts.entry(sequence.scope).and_modify(|n| *n += 1).or_insert(1) <= share;
+        let lengths: Vec<_> = self.admitted().filter(stays).chain(newcomer).map(Sequence::len).collect();
+        let pages: usize = lengths.iter().map(|len| len.div_ceil(self.limits.page_tokens)).sum();
+        let would_fit = lengths.len() <= self.limits.most_running()
+            && (pages <= self.limits.pages || self.has_pages(newcomer))
+            && self.limits.window_pages_needed(lengths.into_iter()) <= self.limits.window_pages;
+        would_fit && self.preempt_weakest(share + 1)
     }
 
     /// While `blocked` waits for older sequences anyway, other accounts that run nothing may each start their oldest.
@@ -63,11 +75,15 @@ impl Scheduler {
     /// Whether the pools can promise what the admitted sequences and a newcomer need for their known tokens. While
     /// they can, planning can't fail. Pages are counted, not taken, so a prefix that turns out shared evicts nothing.
     fn has_room(&self, newcomer: Option<&Sequence>) -> bool {
-        let (pages, all) = (&self.pools.pages, || self.admitted().chain(newcomer));
+        let lengths = self.admitted().chain(newcomer).map(Sequence::len);
+        self.has_pages(newcomer) && self.limits.window_pages_needed(lengths) <= self.limits.window_pages
+    }
+
+    fn has_pages(&self, newcomer: Option<&Sequence>) -> bool {
+        let pages = &self.pools.pages;
         let skippable = newcomer.map_or(&[][..], |newcomer| newcomer.skippable(&self.pools));
         let shared = skippable.iter().filter_map(|key| pages.find(key)).filter(|&page| pages.is_held(page)).count();
-        all().map(Sequence::pages_lacking).sum::<usize>() - shared <= pages.available()
-            && self.limits.window_pages_needed(all().map(Sequence::len)) <= self.limits.window_pages
+        self.admitted().chain(newcomer).map(Sequence::pages_lacking).sum::<usize>() - shared <= pages.available()
     }
 
     /// Makes landmarks of where a newcomer parts from what is cached, and from its closest kin among those running.

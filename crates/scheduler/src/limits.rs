@@ -17,6 +17,9 @@ pub struct Limits {
 }
 
 impl Limits {
+    /// One to run in, and snapshots at the ends of the prompt and of the answer.
+    pub const SLOTS_PER_SEQUENCE: usize = 3;
+
     /// For a model in which every layer keeps every position.
     pub const fn paged(pages: usize, page_tokens: usize, step_tokens: usize, running: usize) -> Self {
         Self { pages, page_tokens, step_tokens, running, window: None, window_pages: 0, slots: 0 }

@@ -51,6 +51,11 @@ impl Chunk {
     pub fn logits(&self) -> usize {
         usize::from(self.samples) + self.drafted
     }
+
+    /// Whether it is a draft of which nothing is kept unless all is right.
+    pub fn is_all_or_nothing(&self) -> bool {
+        self.drafted > 0 && !self.samples
+    }
 }
 
 /// What became of a sequence whose chunk sampled.

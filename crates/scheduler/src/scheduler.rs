@@ -114,7 +114,9 @@ impl Scheduler {
 
     /// A draft may push out a snapshot only while each sequence that runs could still keep its two.
     fn can_spare_slot(&self) -> bool {
-        let wanted = |sequence: &Sequence| 3 * usize::from(sequence.admitted) + sequence.draft.slot.iter().len();
+        let wanted = |sequence: &Sequence| {
+            Limits::SLOTS_PER_SEQUENCE * usize::from(sequence.admitted) + sequence.draft.slot.iter().len()
+        };
         self.limits.slots == 0 || self.sequences.values().map(wanted).sum::<usize>() < self.limits.slots
     }
 

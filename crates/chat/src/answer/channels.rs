@@ -61,6 +61,11 @@ impl Channels {
         self.place
     }
 
+    /// Only a dialect that frames its answers can go back from one to reasoning.
+    pub fn is_past_reasoning(&self) -> bool {
+        self.place == Place::Answer && self.dialect.answer.is_none()
+    }
+
     pub fn unread(&self) -> &str {
         &self.unread
     }

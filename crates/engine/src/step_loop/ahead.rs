@@ -37,8 +37,6 @@ impl StepLoop {
             _ => Next::Finished,
         };
         self.scheduler.commit(sampling.iter().copied().zip(members.iter().zip(LATE_TOKENS..).map(next)));
-        // A constraint must see a token before it can say what follows, so there is nothing to plan ahead with.
-        let must_wait = must_wait || members.iter().flatten().any(|sequence| sequence.is_steered());
         self.running = Some(Running { pipeline, sampling });
         if must_wait {
             self.finish_running()?;

@@ -29,7 +29,6 @@ pub type Submission = (Job, Outputs);
 
 pub struct StepLoop {
     runner: Runner,
-    has_slots: bool,
     scheduler: Scheduler,
     guides: Guides,
     speculator: Speculator,
@@ -45,21 +44,9 @@ pub struct StepLoop {
 
 impl StepLoop {
     pub fn new(runner: Runner, limits: Limits, speculator: Speculator) -> Result<Self, Error> {
-        let (scheduler, guides, has_slots) = (Scheduler::new(limits), Guides::new()?, limits.slots > 0);
+        let (scheduler, guides) = (Scheduler::new(limits), Guides::new()?);
         let (drafts, cache_usage, pace, sequences, running, is_broken) = Default::default();
-        Ok(Self {
-            runner,
-            has_slots,
-            scheduler,
-            guides,
-            speculator,
-            drafts,
-            cache_usage,
-            pace,
-            sequences,
-            running,
-            is_broken,
-        })
+        Ok(Self { runner, scheduler, guides, speculator, drafts, cache_usage, pace, sequences, running, is_broken })
     }
 
     pub fn run(mut self, inbox: &Receiver<Submission>) {
@@ -114,8 +101,13 @@ impl StepLoop {
     }
 
     fn follow_guides(&mut self) {
+        let vocab_size = self.runner.model.vocab_size();
         for (id, outcome) in self.guides.collect() {
             match (outcome, self.sequences.get_mut(&id)) {
+                // It would fail the step, and so everyone in it.
+                (Ok((_, guidance)), _) if guidance.forced.iter().any(|&token| token as usize >= vocab_size) => {
+                    self.fail(id, Error::Constraint("it takes a token that the model doesn't have".into()));
+                }
                 (Ok((constraint, guidance)), Some(sequence)) => {
                     let forced = sequence.follow(constraint, guidance);
                     if !sequence.is_finished {
@@ -158,6 +150,8 @@ impl StepLoop {
         let members = self.sequences.iter_mut().filter(|(id, _)| sampling.contains(id));
         let mut members: Vec<_> = members.map(|(&id, sequence)| (id, sequence)).collect();
         let wants_drafts = self.speculator.consider(&mut members, rows);
+        // A constraint must see a token before it can say what follows, and so must a draft.
+        let must_wait = wants_drafts || members.iter().any(|(_, sequence)| sequence.is_steered());
         // While a step is running there is no telling what a draft should follow.
         let can_draft = wants_drafts && self.running.is_none();
         if can_draft {
@@ -167,7 +161,7 @@ impl StepLoop {
         }
         match self.runner.pipeline.clone() {
             Some(pipeline) if !can_draft => {
-                self.start_on_device(pipeline, plan, wants_drafts)?;
+                self.start_on_device(pipeline, plan, must_wait)?;
                 self.speculator.record_plain(planned.elapsed().as_secs_f32(), wants_drafts);
                 Ok(())
             }

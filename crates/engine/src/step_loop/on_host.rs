@@ -22,14 +22,15 @@ impl StepLoop {
         for chunk in plan.chunks.iter().filter(|chunk| chunk.logits() > 0) {
             rows.entry(chunk.sequence).or_default().extend(next_row.by_ref().take(chunk.logits()));
         }
+        let wagers = plan.chunks.iter().filter(|chunk| chunk.is_all_or_nothing());
+        let wagers: Vec<_> = wagers.map(|chunk| (chunk.sequence, chunk.drafted)).collect();
         let (start, drafted) = (Instant::now(), next_row.start - rows.len());
         let (plain, batch) = (plan.tokens() - drafted, self.batch(plan)?);
         let logits = self.runner.logits(&batch)?;
         let computed = start.elapsed();
         let gained = self.choose_tokens(&logits, &rows);
 
-        let is_partial = |&(id, gained): &(&SequenceId, &usize)| self.has_slots && gained + 1 < rows[id].len();
-        let redone = gained.iter().filter(is_partial).map(|(_, gained)| gained).sum();
+        let redone = wagers.iter().filter_map(|(id, drafted)| gained.get(id).filter(|&gained| gained < drafted)).sum();
         let gained: usize = gained.values().sum();
         self.drafts.add(drafted, gained);
         self.pace.observe(plain - rows.len(), computed.as_secs_f32());
