@@ -3,7 +3,8 @@
 use candle_core::{Device, Tensor};
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
-use tallow_kernels::{Bits, Grouped, Levels, Weights};
+use tallow_kernels::{Bits, Levels, Weights};
+use tallow_model::{Form, invent_matrix};
 
 pub fn threads() -> usize {
     std::thread::available_parallelism().map_or(1, usize::from)
@@ -20,13 +21,6 @@ pub fn matrix(rows: usize, columns: usize) -> Tensor {
 
 /// Symmetric, in groups of 128, as AutoRound writes by default.
 pub fn grouped(bits: Bits, outputs: usize, inputs: usize) -> Weights {
-    let (mut rng, groups) = (SmallRng::seed_from_u64(0), outputs * inputs.div_ceil(128));
-    Weights::Grouped(Grouped {
-        levels: Levels::Integers(bits),
-        outputs,
-        group_of_input: Grouped::consecutive(inputs, 128),
-        codes: (0..outputs * bits.words(inputs)).map(|_| rng.random()).collect(),
-        scales: uniform(groups),
-        zeros: vec![1 << (bits.count() - 1); groups],
-    })
+    let form = Form::Grouped { levels: Levels::Integers(bits), groups: inputs.div_ceil(128) };
+    invent_matrix(form, outputs, inputs).expect("codes take no tensor")
 }

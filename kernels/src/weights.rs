@@ -2,6 +2,9 @@
 
 use candle_core::{DType, Device, Result, Tensor, bail};
 
+/// A place that holds no input.
+pub(crate) const PADDING: u32 = u32::MAX;
+
 /// A matrix with one row for each output.
 #[derive(Clone)]
 pub enum Weights {
@@ -166,6 +169,20 @@ impl Grouped {
 
     pub fn groups(&self) -> usize {
         self.scales.len() / self.outputs
+    }
+
+    /// Sorts the inputs by group, and pads each group to whole blocks with [`PADDING`]. Returns the input at each
+    /// place, and the group of each block.
+    pub(crate) fn in_blocks(&self, block: usize) -> (Vec<u32>, Vec<usize>) {
+        let group = |input: &u32| self.group_of_input[*input as usize] as usize;
+        let (mut inputs, mut order, mut groups) = (Vec::from_iter(0..self.inputs() as u32), Vec::new(), Vec::new());
+        inputs.sort_by_key(group);
+        for members in inputs.chunk_by(|a, b| group(a) == group(b)) {
+            order.extend(members);
+            order.resize(order.len().next_multiple_of(block), PADDING);
+            groups.resize(order.len() / block, group(&members[0]));
+        }
+        (order, groups)
     }
 
     /// Writes one output's codes to `codes`, a byte each.

@@ -164,6 +164,26 @@ fn a_head_of_its_own_is_used_whatever_the_config_says() {
 }
 
 #[test]
+fn an_absent_window_is_the_default_and_a_null_one_is_none() {
+    let window = |copy: Copy| tallow_model::inspect(copy.0.path(), LoadOptions::default()).unwrap().footprint.window;
+    let absent = Copy::of("families/mistral").edit_bytes("config.json", |bytes| {
+        *bytes = String::from_utf8_lossy(bytes).replace("sliding_window", "unknown").into();
+    });
+    assert_eq!(window(absent), Some(4096));
+    assert_eq!(window(Copy::of("families/mistral").configure("/sliding_window", Value::Null)), None);
+}
+
+#[test]
+fn scaling_that_is_added_to_a_config_keeps_its_theta() {
+    let [plain, scaled] = ["{", r#"{"rope_scaling": {"rope_type": "linear", "factor": 1.0},"#].map(|start| {
+        let copy = Copy::of("llama-f32").configure("/rope_parameters/rope_theta", json!(50));
+        let copy = copy.edit_bytes("config.json", |bytes| drop(bytes.splice(..1, start.bytes())));
+        divergence(copy.0.path(), Device::cpu(), None)
+    });
+    assert!(plain > 1e-4 && plain == scaled, "{plain}, {scaled}");
+}
+
+#[test]
 fn tensors_that_the_config_calls_for_are_not_assumed() {
     let (index, zeros) = ("model.layers.0.mlp.down_proj.g_idx", "model.layers.0.mlp.down_proj.weight_zero_point");
     Copy::of("gptq-act-order").replace_tensor(index, |_| None).fails_with(&[index, "missing"]);

@@ -56,7 +56,9 @@ impl Trial<'_> {
                     Levels::E2m1 => 32,
                     Levels::E4m3 => 128,
                 };
-                let mut groups = Grouped::consecutive(inputs, size);
+                // A rank's part may start within a block.
+                let start = if is_awkward && levels == Levels::E4m3 { self.one_of([0, 64]) } else { 0 };
+                let mut groups = Grouped::consecutive(start + inputs, size).split_off(start);
                 if is_awkward && matches!(levels, Levels::Integers(_)) && self.chance(0.3) {
                     groups.shuffle(&mut self.rng);
                 }

@@ -20,7 +20,7 @@ pub struct Block {
 /// The order in which an integer matrix takes its inputs: group by group, each padded to whole blocks.
 #[derive(Clone, PartialEq)]
 pub struct Layout {
-    /// The input at each place, or [`Self::PADDING`]. Absent when every input stays where it is.
+    /// The input at each place, or [`crate::weights::PADDING`]. Absent when every input stays where it is.
     order: Option<Vec<u32>>,
     /// The number of blocks in each group.
     pub group_blocks: Vec<usize>,
@@ -28,22 +28,12 @@ pub struct Layout {
 }
 
 impl Layout {
-    const PADDING: u32 = u32::MAX;
-
     /// The layout, and the groups that it holds: those with any input.
     pub fn of(weights: &Grouped) -> (Self, Vec<usize>) {
-        let group_of = |input: &u32| weights.group_of_input[*input as usize];
-        let mut inputs: Vec<u32> = (0..weights.inputs() as u32).collect();
-        inputs.sort_by_key(group_of);
-        let (mut order, mut group_blocks, mut groups) = (Vec::new(), Vec::new(), Vec::new());
-        for members in inputs.chunk_by(|a, b| group_of(a) == group_of(b)) {
-            order.extend_from_slice(members);
-            order.resize(order.len().next_multiple_of(BLOCK), Self::PADDING);
-            group_blocks.push(members.len().div_ceil(BLOCK));
-            groups.push(group_of(&members[0]) as usize);
-        }
-        let in_place = order.iter().copied().eq(0..inputs.len() as u32);
-        (Self { blocks: order.len() / BLOCK, order: (!in_place).then_some(order), group_blocks }, groups)
+        let (order, group_of_block) = weights.in_blocks(BLOCK);
+        let (group_blocks, groups) = group_of_block.chunk_by(usize::eq).map(|blocks| (blocks.len(), blocks[0])).unzip();
+        let in_place = order.iter().copied().eq(0..weights.inputs() as u32);
+        (Self { blocks: group_of_block.len(), order: (!in_place).then_some(order), group_blocks }, groups)
     }
 
     /// `row` in this order, with zeros as padding. `spare` is used only if something has to move.

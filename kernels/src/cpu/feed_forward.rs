@@ -6,9 +6,10 @@ use candle_core::{Result, bail};
 
 use super::linear::Operands;
 use super::math::add_scaled;
-use super::product::{Epilogue, Stack};
+use super::product::Epilogue;
 use super::routing::{self, Choice};
 use super::simd::Simd;
+use super::stack::Stack;
 use super::view::View;
 use super::{Cpu, matrix_of};
 use crate::{Experts, FeedForward, Fused, GatedMlp, Routing, Rows};

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use candle_core::{Result, Tensor, WithDType, bail};
+use candle_core::{Result, Tensor, WithDType};
 use rayon::prelude::*;
 
 use super::matrix::{PANELS, STRIP, StripRow, by_strip};
@@ -21,7 +21,7 @@ pub struct FloatMatrix<E> {
     inputs: usize,
     columns: Buffer<Column<E>>,
     /// The inputs that share a scale: all of them, in a type that has no scales.
-    group_size: usize,
+    groups: Vec<Range<usize>>,
     /// `[strip][group]`, if the type has them.
     scales: Buffer<Column<f32>>,
 }
@@ -31,23 +31,23 @@ impl<E: Stored + WithDType> FloatMatrix<E> {
         let (outputs, inputs) = weights.dims2()?;
         let mut columns = arena.alloc(outputs.div_ceil(STRIP) * inputs)?;
         with_elements(weights, |weights| interleave(weights, inputs, &mut columns))?;
-        Ok(Self { inputs, columns, group_size: inputs, scales: arena.alloc(0)? })
+        Ok(Self { inputs, columns, groups: vec![0..inputs; 1], scales: arena.alloc(0)? })
     }
 }
 
 impl FloatMatrix<E4m3> {
     pub fn scaled(weights: &Grouped, arena: &Arena) -> Result<Self> {
-        let (inputs, groups) = (weights.inputs(), Vec::from_iter(0..weights.groups()));
-        let group_size = weights.group_of_input.partition_point(|&group| group == 0).max(1);
-        if weights.group_of_input != Grouped::consecutive(inputs, group_size)
-            || inputs.div_ceil(group_size) != groups.len()
-        {
-            bail!("FP8 weights must come in consecutive groups of one size");
+        // A rank's part may start within a block, so they need not be of one size.
+        let (mut inputs, mut groups, mut ids) = (0, Vec::new(), Vec::new());
+        for members in weights.group_of_input.chunk_by(u32::eq) {
+            groups.push(inputs..inputs + members.len());
+            ids.push(members[0] as usize);
+            inputs += members.len();
         }
         let mut columns = arena.alloc(weights.outputs.div_ceil(STRIP) * inputs)?;
         interleave(bytemuck::cast_slice(&weights.codes), inputs, &mut columns);
-        let scales = by_strip(weights, &groups, arena, |at| weights.scales[at] * E4m3::LOADED_SMALLER_BY)?;
-        Ok(Self { inputs, columns, group_size, scales })
+        let scales = by_strip(weights, &ids, arena, |at| weights.scales[at] * E4m3::LOADED_SMALLER_BY)?;
+        Ok(Self { inputs, columns, groups, scales })
     }
 }
 
@@ -65,9 +65,9 @@ fn interleave<E: Stored>(weights: &[E], inputs: usize, columns: &mut [Column<E>]
 
 impl<E: Stored> FloatMatrix<E> {
     fn strip(&self, strip: usize) -> Strip<'_, E> {
-        let groups = if E::SCALED { self.inputs.div_ceil(self.group_size) } else { 0 };
+        let groups = if E::SCALED { self.groups.len() } else { 0 };
         let (columns, scales) = (&self.columns[strip * self.inputs..][..self.inputs], &self.scales[strip * groups..]);
-        Strip { columns, group_size: self.group_size, scales }
+        Strip { columns, groups: &self.groups, scales }
     }
 
     pub fn multiply<S: Simd>(&self, simd: S, x: &[f32], rows: Range<usize>, strip: usize, out: &mut [StripRow]) {
@@ -87,16 +87,16 @@ impl<E: Stored> FloatMatrix<E> {
     /// Writes one output's weights to `row`.
     pub fn dequantize(&self, output: usize, row: &mut [f32]) {
         let (strip, lane) = (self.strip(output / STRIP), output % STRIP);
-        for (input, (weight, column)) in row.iter_mut().zip(strip.columns).enumerate() {
-            let scale = if E::SCALED { strip.scales[input / strip.group_size].as_flattened()[lane] } else { 1.0 };
-            *weight = column.as_flattened()[lane].into() * scale;
+        for (group, inputs) in strip.groups.iter().enumerate() {
+            let scale = if E::SCALED { strip.scales[group].as_flattened()[lane] } else { 1.0 };
+            inputs.clone().for_each(|input| row[input] = strip.columns[input].as_flattened()[lane].into() * scale);
         }
     }
 }
 
 struct Strip<'a, E> {
     columns: &'a [Column<E>],
-    group_size: usize,
+    groups: &'a [Range<usize>],
     scales: &'a [Column<f32>],
 }
 
@@ -112,12 +112,12 @@ fn tile<S: Simd, E: Stored, const R: usize, const P: usize>(
         || {
             assert!(first_panel <= PANELS - P);
             let mut totals = [[simd.splat(0.0); P]; R];
-            for (group, columns) in strip.columns.chunks(strip.group_size).enumerate() {
-                let mut sums = [[simd.splat(0.0); P]; R];
+            for (group, inputs) in strip.groups.iter().enumerate() {
+                let (columns, mut sums) = (&strip.columns[inputs.clone()], [[simd.splat(0.0); P]; R]);
                 accumulate(
                     simd,
                     &mut sums,
-                    std::array::from_fn(|r| &x[r * strip.columns.len() + group * strip.group_size..]),
+                    std::array::from_fn(|r| &x[r * strip.columns.len() + inputs.start..]),
                     columns.len(),
                     #[inline(always)]
                     |input, p| {

@@ -5,8 +5,8 @@ use std::borrow::Cow;
 use candle_core::{Result, bail};
 
 use super::activations::rms_norm;
-use super::product::Stack;
 use super::simd::Simd;
+use super::stack::Stack;
 use super::view::View;
 use super::{Cpu, matrix_of};
 use crate::{FeedForward, Fused, Linear, Projection, Rows};

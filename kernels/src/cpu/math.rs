@@ -1,6 +1,7 @@
-//! Functions of each element, and sums over slices. All must run inside [`Simd::vectorize`].
+//! Functions of each element, and sums over slices. All but [`activate`] must run inside [`Simd::vectorize`].
 
 use super::simd::{Floats, LANES, Simd};
+use crate::Activation;
 
 /// The first elements of `values` as a vector, padded with zeros.
 #[inline(always)]
@@ -94,4 +95,28 @@ pub fn softplus<S: Simd>(simd: S, x: S::F32) -> S::F32 {
         series = series.mul_add(z * z, simd.splat(2.0 / odd));
     }
     series.mul_add(z, x.max(simd.splat(0.0)))
+}
+
+/// Leaves `activation(gate, up)` in `gates`.
+pub fn activate<S: Simd>(simd: S, activation: Activation, gates: &mut [[f32; LANES]], ups: &[[f32; LANES]]) {
+    simd.vectorize(
+        #[inline(always)]
+        || {
+            for (gate, up) in gates.iter_mut().zip(ups) {
+                let (x, up) = (simd.load(gate), simd.load(up));
+                let (gated, up) = match activation {
+                    Activation::Silu => (silu(simd, x), up),
+                    Activation::ClampedSilu { limit } => {
+                        let (low, high) = (simd.splat(-limit), simd.splat(limit));
+                        (silu(simd, x.min(high)), up.min(high).max(low))
+                    }
+                    Activation::Situ { gate_cap, up_cap } => (
+                        times_sigmoid(simd, soft_cap(simd, x, gate_cap), x),
+                        if let Some(cap) = up_cap { soft_cap(simd, up, cap) } else { up },
+                    ),
+                };
+                *gate = (gated * up).to_array();
+            }
+        },
+    );
 }

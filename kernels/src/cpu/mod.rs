@@ -27,6 +27,7 @@ mod routing;
 mod rows;
 mod simd;
 mod slots;
+mod stack;
 mod tile;
 mod view;
 

@@ -4,15 +4,13 @@ use std::borrow::Cow;
 use std::cell::RefCell;
 use std::ops::Range;
 
-use candle_core::{Result, bail};
-
 use super::activations::{Activations, Block, Layout};
 use super::matrix::{Matrix, PANELS, STRIP, StripRow};
-use super::memory::{Arena, Canvas};
-use super::simd::{Floats, LANES, Simd};
+use super::memory::Canvas;
+use super::simd::{LANES, Simd};
+use super::stack::Stack;
 use super::tile::split_evenly;
 use super::{Cpu, math};
-use crate::{Activation, Projection};
 
 /// The rows that meet a strip in one task: few enough for their activations to stay in the second-level cache.
 const TASK_ROWS: usize = 48;
@@ -20,57 +18,6 @@ const TASK_ROWS: usize = 48;
 thread_local! {
     /// A task's results, and those of the second matrix of a gated pair.
     static RESULTS: RefCell<[[StripRow; TASK_ROWS]; 2]> = const { RefCell::new([[[[0.0; LANES]; PANELS]; TASK_ROWS]; 2]) };
-}
-
-/// Matrices that read the same input.
-pub struct Stack {
-    pub parts: Vec<Matrix>,
-    /// For each part, the first part that takes activations in the same form.
-    same_input_as: Vec<usize>,
-    /// The part and the strip behind each task, and the column where its results go.
-    strips: Vec<(usize, usize, usize)>,
-    /// What joins the two parts of a gated pair.
-    activation: Option<Activation>,
-    pub inputs: usize,
-    pub outputs: usize,
-}
-
-impl Stack {
-    /// The parts' outputs lie side by side.
-    pub fn new(parts: Vec<Projection>, arena: &Arena) -> Result<Self> {
-        let parts = parts.into_iter().map(|part| Matrix::new(part, arena)).collect::<Result<Vec<_>>>()?;
-        let Some(inputs) = parts.first().map(|part| part.inputs).filter(|&n| parts.iter().all(|part| part.inputs == n))
-        else {
-            bail!("stacked projections must agree on the size of their input")
-        };
-        let first_alike = |own: usize| (0..own).find(|&other| parts[other].layout() == parts[own].layout());
-        let same_input_as = (0..parts.len()).map(|own| first_alike(own).unwrap_or(own)).collect();
-        let (mut strips, mut outputs) = (Vec::new(), 0);
-        for (index, part) in parts.iter().enumerate() {
-            strips.extend((0..part.outputs.div_ceil(STRIP)).map(|strip| (index, strip, outputs + strip * STRIP)));
-            outputs += part.outputs;
-        }
-        Ok(Self { parts, same_input_as, strips, activation: None, inputs, outputs })
-    }
-
-    /// The output is `activation(gate, up)`.
-    pub fn gated(gate: Projection, up: Projection, activation: Activation, arena: &Arena) -> Result<Self> {
-        let mut stack = Self::new(vec![gate, up], arena)?;
-        if stack.parts[0].outputs != stack.parts[1].outputs {
-            bail!("a gate must be as wide as what it gates");
-        }
-        stack.strips.retain(|&(part, ..)| part == 0);
-        Ok(Self { activation: Some(activation), outputs: stack.parts[0].outputs, ..stack })
-    }
-
-    /// Jobs that run together must be of one size.
-    pub fn check_alike<'a>(stacks: impl IntoIterator<Item = &'a Self>) -> Result<()> {
-        let mut sizes = stacks.into_iter().map(|stack| (stack.inputs, stack.outputs));
-        if !sizes.next().is_some_and(|first| sizes.all(|size| size == first)) {
-            bail!("expected one or more matrices of one size");
-        }
-        Ok(())
-    }
 }
 
 /// A stack and the number of rows that it takes.
@@ -162,34 +109,11 @@ impl Pass<'_> {
             multiply(part, out);
             if let Some(activation) = self.stack.activation {
                 multiply(1, ups);
-                activate(simd, activation, out.as_flattened_mut(), ups.as_flattened());
+                math::activate(simd, activation, out.as_flattened_mut(), ups.as_flattened());
             }
             out.iter_mut().enumerate().for_each(|(row, results)| emit(row, results.as_flattened_mut()));
         });
     }
-}
-
-fn activate<S: Simd>(simd: S, activation: Activation, gates: &mut [[f32; LANES]], ups: &[[f32; LANES]]) {
-    simd.vectorize(
-        #[inline(always)]
-        || {
-            for (gate, up) in gates.iter_mut().zip(ups) {
-                let (x, up) = (simd.load(gate), simd.load(up));
-                let (gated, up) = match activation {
-                    Activation::Silu => (math::silu(simd, x), up),
-                    Activation::ClampedSilu { limit } => {
-                        let (low, high) = (simd.splat(-limit), simd.splat(limit));
-                        (math::silu(simd, x.min(high)), up.min(high).max(low))
-                    }
-                    Activation::Situ { gate_cap, up_cap } => (
-                        math::times_sigmoid(simd, math::soft_cap(simd, x, gate_cap), x),
-                        if let Some(cap) = up_cap { math::soft_cap(simd, up, cap) } else { up },
-                    ),
-                };
-                *gate = (gated * up).to_array();
-            }
-        },
-    );
 }
 
 /// [`Activations`] in the making.

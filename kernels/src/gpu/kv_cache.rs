@@ -5,7 +5,8 @@ use candle_core::Result;
 use super::Gpu;
 use super::abi::{Attend, DISTANCE_BIASES, DistanceBiases, Stored};
 use super::attention::Reader;
-use super::pages::{Pages, padded};
+use super::pages::Pages;
+use crate::ops::padded;
 use crate::{Batch, Capacity, DistanceBias, KvCache, KvShape, Qkv, Rows};
 
 pub struct Cache {

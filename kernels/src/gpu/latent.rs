@@ -6,8 +6,9 @@ use super::Gpu;
 use super::abi::*;
 use super::attention::Reader;
 use super::memory::Loan;
-use super::pages::{Pages, padded};
+use super::pages::Pages;
 use super::staging::bucket;
+use crate::ops::padded;
 use crate::{Batch, Capacity, Index, LatentCache, LatentShape, Latents, Rows};
 
 /// A long prompt's rows are scored in several launches, which share this many floats.

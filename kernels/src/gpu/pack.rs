@@ -6,12 +6,11 @@ use rayon::prelude::*;
 
 use super::abi::{Address, Format, Matrices, SPAN_INPUTS, STRIP_OUTPUTS, TILE_INPUTS, WARP};
 use crate::cpu::transpose;
+use crate::weights::PADDING;
 use crate::{Bits, Grouped, Levels, Projection, Weights};
 
 const TILE_SPANS: usize = TILE_INPUTS / SPAN_INPUTS;
 const HALF_STRIP: usize = STRIP_OUTPUTS / 2;
-/// A column that is no input.
-const PADDING: i32 = -1;
 
 /// A projection on its way to the device.
 pub struct Part {
@@ -50,7 +49,7 @@ impl Part {
                 (Format::Bf16, None, Values::Floats(floats.to_dtype(DType::BF16)?.flatten_all()?.to_vec1()?))
             }
             Weights::Grouped(grouped) => {
-                let (columns, groups) = arrange(&grouped.group_of_input);
+                let (columns, groups) = arrange(&grouped);
                 (Format::of(grouped.levels), columns, Values::Codes(grouped, groups))
             }
             Weights::Transposed(original) => return Self::new(Projection { weights: transpose(&original)?, bias }),
@@ -73,7 +72,7 @@ impl Part {
                 match &self.layout.columns {
                     None => row.iter_mut().zip(codes).for_each(|(to, code)| *to = code.into()),
                     Some(columns) => {
-                        let filled = row.iter_mut().zip(columns).filter(|&(_, &input)| input != PADDING);
+                        let filled = row.iter_mut().zip(columns).filter(|&(_, &input)| input as u32 != PADDING);
                         filled.for_each(|(to, &input)| *to = codes[input as usize].into());
                     }
                 }
@@ -96,20 +95,12 @@ impl Part {
     }
 }
 
-/// Sorts inputs by group, and pads each group to whole spans. Returns the columns, and the group of each span.
-fn arrange(group_of_input: &[u32]) -> (Option<Vec<i32>>, Vec<usize>) {
-    let group = |input: &i32| group_of_input[*input as usize] as usize;
-    let (mut inputs, mut columns, mut groups) =
-        (Vec::from_iter(0..group_of_input.len() as i32), Vec::new(), Vec::new());
-    inputs.sort_by_key(group);
-    for members in inputs.chunk_by(|a, b| group(a) == group(b)) {
-        columns.extend(members);
-        columns.resize(columns.len().next_multiple_of(SPAN_INPUTS), PADDING);
-        groups.resize(columns.len() / SPAN_INPUTS, group(&members[0]));
-    }
-    columns.resize(columns.len().next_multiple_of(TILE_INPUTS), PADDING);
-    let is_in_order = (0..inputs.len() as i32).zip(&columns).all(|(input, &column)| input == column);
-    ((!is_in_order).then_some(columns), groups)
+/// The input in each column, with groups padded to spans and the whole to tiles; and the group of each span.
+fn arrange(weights: &Grouped) -> (Option<Vec<i32>>, Vec<usize>) {
+    let (mut order, groups) = weights.in_blocks(SPAN_INPUTS);
+    order.resize(order.len().next_multiple_of(TILE_INPUTS), PADDING);
+    let is_in_order = (0..weights.inputs() as u32).zip(&order).all(|(input, &column)| input == column);
+    ((!is_in_order).then(|| bytemuck::cast_vec(order)), groups)
 }
 
 impl Format {

@@ -7,12 +7,8 @@ use super::abi::{Address, Pooled, STORE, Store, Stored, Table};
 use super::memory::{Buffer, Loan};
 use super::row_ops::head_blocks;
 use super::staging::{Key, Staged, bucket};
+use crate::ops::padded;
 use crate::{Batch, Capacity, PAGE_TOKENS, Rows};
-
-/// Heads are padded to whole steps of a tensor core.
-pub fn padded(head_size: usize) -> usize {
-    head_size.next_multiple_of(16)
-}
 
 /// An entry for each run of positions and each head.
 pub struct Pages {

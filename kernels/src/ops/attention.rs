@@ -76,7 +76,11 @@ impl KvShape {
     }
 }
 
-/// Caches hold `f16`, padded to whole vectors.
+/// Caches pad a head to whole vectors of a CPU, which are also whole steps of a tensor core.
+pub(crate) fn padded(head_size: usize) -> usize {
+    head_size.next_multiple_of(16)
+}
+
 pub(super) fn entry_bytes(width: usize) -> usize {
-    width.next_multiple_of(16) * size_of::<half::f16>()
+    padded(width) * size_of::<half::f16>()
 }

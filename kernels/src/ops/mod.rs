@@ -10,6 +10,7 @@ mod linear;
 mod rows;
 mod slots;
 
+pub(crate) use attention::padded;
 pub use attention::{Angles, DistanceBias, KvCache, KvShape, Qkv};
 pub use experts::{Experts, Routing, Score};
 pub use images::{ImageOps, LayerNorm};

@@ -57,6 +57,9 @@ pub fn load(loader: &mut Loader) -> Result<Box<dyn Model>> {
     loader.ignore(&["vision_tower.", "mm_projector."]);
     loader.settings.alias(SETTINGS);
     loader.settings.assume(json!({"first_k_dense_replace": 1}));
+    if loader.settings.get("model_type") == Some(&json!("kimi_linear")) {
+        loader.settings.assume(json!({"routed_scaling_factor": 2.446, "rms_norm_eps": 1e-5}));
+    }
     loader.settings.insist(json!({
         "mla_use_nope": true, "moe_router_activation_func": "sigmoid", "num_expert_group": 1, "moe_layer_freq": 1,
     }))?;

@@ -1,4 +1,4 @@
-//! Mistral: Llama, with a sliding window if the config has one, in every layer or in those that it lists.
+//! Mistral: Llama, with a sliding window unless the config has none, in every layer or in those that it lists.
 
 use super::llama;
 use crate::layers::{AttentionSpec, Blocks, LayerType, Size};
@@ -6,6 +6,7 @@ use crate::loader::Loader;
 use crate::{Model, Result};
 
 pub fn load(loader: &mut Loader) -> Result<Box<dyn Model>> {
+    loader.settings.assume_unless_null("sliding_window", 4096);
     let (config, window) = (loader.settings.parse()?, loader.settings.parse_first(&["sliding_window"])?);
     let attention = AttentionSpec::read(loader, &config)?;
     Blocks::model(loader, &config, |loader, index, layer| {

@@ -19,6 +19,11 @@ struct Windows {
 }
 
 impl Windows {
+    fn read(loader: &mut Loader) -> Result<Self> {
+        loader.settings.assume_unless_null("sliding_window", 4096);
+        loader.settings.parse()
+    }
+
     fn size(&self) -> Option<usize> {
         self.sliding_window.filter(|_| self.use_sliding_window).map(Size::get)
     }
@@ -38,7 +43,7 @@ pub fn load_qwen3(loader: &mut Loader) -> Result<Box<dyn Model>> {
 }
 
 fn dense(loader: &mut Loader, config: &DecoderConfig, attention: &AttentionSpec) -> Result<Box<dyn Model>> {
-    let windows: Windows = loader.settings.parse()?;
+    let windows = Windows::read(loader)?;
     Blocks::model(loader, config, |loader, index, layer| {
         let listed = LayerType::Sliding.is_listed(loader, index)?;
         let slides = listed.unwrap_or(index >= windows.max_window_layers.unwrap_or(28));
@@ -55,7 +60,7 @@ pub fn load_qwen3_moe(loader: &mut Loader) -> Result<Box<dyn Model>> {
     }
     loader.settings.assume(json!({"norm_topk_prob": false, "mlp_only_layers": [], "decoder_sparse_step": 1}));
     let (config, own) = (loader.settings.parse()?, loader.settings.parse::<Config>()?);
-    let window = loader.settings.parse::<Windows>()?.size();
+    let window = Windows::read(loader)?.size();
     let attention = AttentionSpec { head_norms: true, window, ..AttentionSpec::read(loader, &config)? };
     let experts = ExpertsSpec::read(loader, &config, Score::Softmax)?;
     Blocks::model(loader, &config, |loader, index, layer| {

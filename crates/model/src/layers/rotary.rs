@@ -102,11 +102,11 @@ impl Rotary {
 }
 
 impl RotaryConfig {
-    /// Reads the first of `paths` that the config has, or else the usual section. The top level fills the gaps.
+    /// Reads the first of `paths` that the config has, or else the usual section. The outer levels fill the gaps.
     pub fn read(settings: &Settings, paths: &[&str]) -> Result<Self> {
         let own: Self =
             settings.parse_first(&[paths, &["rope_scaling", "rope_parameters"]].concat())?.unwrap_or_default();
-        let outer = |path| settings.parse_first(&[path]);
+        let outer = |key| settings.parse_first(&[key, &format!("rope_parameters/{key}")]);
         Ok(Self {
             rope_theta: own.rope_theta.or(outer("rope_theta")?),
             partial_rotary_factor: own.partial_rotary_factor.or(outer("partial_rotary_factor")?),

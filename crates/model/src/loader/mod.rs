@@ -1,6 +1,7 @@
 //! What a family builds itself from: the config, and weights by name in whatever format they came.
 
 mod invented;
+mod matrices;
 mod rounded;
 mod settings;
 mod tensors;
@@ -8,10 +9,10 @@ mod tensors;
 use std::path::Path;
 
 pub use invented::invent_matrix;
+pub use matrices::Cut;
 use rounded::Rounder;
 pub use settings::Settings;
 use tallow_kernels::{Backend, Bits, Experts, GatedMlp, Rank, Ranks, Routing};
-pub use tensors::Cut;
 
 use crate::checkpoint::{Format, Shards};
 use crate::layers::Rotary;

@@ -12,6 +12,7 @@ use crate::{Error, Result};
 pub struct Settings {
     path: PathBuf,
     values: Value,
+    nulls: Vec<String>,
 }
 
 impl Settings {
@@ -19,6 +20,8 @@ impl Settings {
     pub fn read(folder: &Path) -> Result<Self> {
         let path = folder.join("config.json");
         let mut values: Map<String, Value> = read_json(&path)?;
+        let inner = values.get("text_config").and_then(Value::as_object).into_iter().flatten();
+        let nulls = inner.chain(&values).filter(|(_, value)| value.is_null()).map(|(key, _)| key.clone()).collect();
         if let Some(Value::Object(mut text)) = values.remove("text_config") {
             let is_decided_outside = |key: &str| match values.get(key) {
                 Some(Value::Object(_)) => key == "quantization_config",
@@ -28,7 +31,7 @@ impl Settings {
             values.extend(text);
         }
         values.retain(|_, value| !value.is_null());
-        Ok(Self { path, values: values.into() })
+        Ok(Self { path, values: values.into(), nulls })
     }
 
     /// The value at a path such as `rope_parameters/main`.
@@ -61,6 +64,13 @@ impl Settings {
             if self.get(key).is_none() {
                 self.values[key] = value.clone();
             }
+        }
+    }
+
+    /// For a setting whose null means "none", and not "the default".
+    pub fn assume_unless_null(&mut self, key: &str, default: impl Into<Value>) {
+        if self.get(key).is_none() && !self.nulls.iter().any(|null| null == key) {
+            self.values[key] = default.into();
         }
     }
 

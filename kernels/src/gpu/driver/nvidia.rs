@@ -1,4 +1,4 @@
-//! The CUDA driver, which is looked for at run time. This is the one file that only a GPU can test.
+//! The CUDA driver, which is looked for at run time. Only a GPU can test this file.
 
 use std::collections::HashMap;
 use std::ffi::{CString, c_void};
