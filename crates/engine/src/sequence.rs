@@ -31,7 +31,7 @@ pub struct Sequence {
     outputs: Outputs,
     steering: Steering,
     forced: VecDeque<u32>,
-    /// How many forced tokens were last sent at once. No reader can be blamed for not having had those yet.
+    /// The most forced tokens that were sent at once and may be unread. They are no sign of a slow reader.
     burst: usize,
     mask: Option<Mask>,
     pub is_finished: bool,
@@ -70,10 +70,13 @@ impl Sequence {
         self.outputs.sender.is_closed()
     }
 
+    fn unread(&self) -> usize {
+        self.outputs.sender.max_capacity() - self.outputs.sender.capacity()
+    }
+
     pub fn readiness(&self) -> Readiness {
-        let unread = self.outputs.sender.max_capacity() - self.outputs.sender.capacity();
         match self.steering {
-            _ if unread >= UNREAD_TOKENS + self.burst => Readiness::Stalled,
+            _ if self.unread() >= UNREAD_TOKENS + self.burst => Readiness::Stalled,
             Steering::Away => Readiness::Soon,
             _ => Readiness::Ready,
         }
@@ -121,7 +124,7 @@ impl Sequence {
             self.send(sample, false);
             sent.push(token);
         }
-        self.burst = sent.len();
+        self.burst = self.burst.max(sent.len()).min(self.unread());
         sent
     }
 

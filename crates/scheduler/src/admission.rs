@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use crate::sequence::Sequence;
-use crate::{CacheScope, Readiness, Scheduler, SequenceId};
+use crate::{CacheScope, PageId, Readiness, Scheduler, SequenceId};
 
 /// A sequence's claim to run: how many of its account's are running, and then its arrival. The lowest is the best.
 type Claim = (usize, SequenceId);
@@ -24,14 +24,16 @@ impl Scheduler {
     /// Preempts one sequence, if `id` is sure to fit once no account runs more than `share`. That is more than its own
     /// runs, or two accounts would swap places for ever.
     fn preempt_for(&mut self, id: SequenceId, share: usize) -> bool {
-        let (newcomer, mut counts) = (self.sequences.get(&id), HashMap::<_, usize>::new());
+        let mut counts = HashMap::<_, usize>::new();
         let stays = |sequence: &&Sequence| *counts.entry(sequence.scope).and_modify(|n| *n += 1).or_insert(1) <= share;
-        let lengths: Vec<_> = self.admitted().filter(stays).chain(newcomer).map(Sequence::len).collect();
-        let pages: usize = lengths.iter().map(|len| len.div_ceil(self.limits.page_tokens)).sum();
-        let would_fit = lengths.len() <= self.limits.most_running()
-            && (pages <= self.limits.pages || self.has_pages(newcomer))
-            && self.limits.window_pages_needed(lengths.into_iter()) <= self.limits.window_pages;
-        would_fit && self.preempt_weakest(share + 1)
+        let staying: Vec<_> = self.admitted().filter(stays).collect();
+        if staying.len() == self.admitted().count() || staying.len() >= self.limits.most_running() {
+            return false;
+        }
+        let held: HashSet<_> = staying.iter().flat_map(|sequence| &sequence.pages).collect();
+        let free = self.limits.pages - held.len();
+        self.could_serve(staying.iter().copied(), self.sequences.get(&id), free, |page| held.contains(&page))
+            && self.preempt_weakest(share + 1)
     }
 
     /// While `blocked` waits for older sequences anyway, other accounts that run nothing may each start their oldest.
@@ -68,22 +70,30 @@ impl Scheduler {
         sequences.map(move |(&id, sequence)| (running.get(&sequence.scope).copied().unwrap_or(0), id))
     }
 
-    fn admitted(&self) -> impl Iterator<Item = &Sequence> {
+    fn admitted(&self) -> impl Iterator<Item = &Sequence> + Clone {
         self.sequences.values().filter(|sequence| sequence.admitted)
     }
 
     /// Whether the pools can promise what the admitted sequences and a newcomer need for their known tokens. While
     /// they can, planning can't fail. Pages are counted, not taken, so a prefix that turns out shared evicts nothing.
     fn has_room(&self, newcomer: Option<&Sequence>) -> bool {
-        let lengths = self.admitted().chain(newcomer).map(Sequence::len);
-        self.has_pages(newcomer) && self.limits.window_pages_needed(lengths) <= self.limits.window_pages
+        let pages = &self.pools.pages;
+        self.could_serve(self.admitted(), newcomer, pages.available(), |page| pages.is_held(page))
     }
 
-    fn has_pages(&self, newcomer: Option<&Sequence>) -> bool {
-        let pages = &self.pools.pages;
+    fn could_serve<'a>(
+        &self,
+        running: impl Iterator<Item = &'a Sequence> + Clone,
+        newcomer: Option<&'a Sequence>,
+        free_pages: usize,
+        is_held: impl Fn(PageId) -> bool,
+    ) -> bool {
+        let all = running.chain(newcomer);
         let skippable = newcomer.map_or(&[][..], |newcomer| newcomer.skippable(&self.pools));
-        let shared = skippable.iter().filter_map(|key| pages.find(key)).filter(|&page| pages.is_held(page)).count();
-        self.admitted().chain(newcomer).map(Sequence::pages_lacking).sum::<usize>() - shared <= pages.available()
+        let shared =
+            skippable.iter().filter_map(|key| self.pools.pages.find(key)).filter(|&page| is_held(page)).count();
+        all.clone().map(Sequence::pages_lacking).sum::<usize>() - shared <= free_pages
+            && self.limits.window_pages_needed(all.map(Sequence::len)) <= self.limits.window_pages
     }
 
     /// Makes landmarks of where a newcomer parts from what is cached, and from its closest kin among those running.

@@ -56,8 +56,8 @@ pub fn resolve(name: &str) -> Result<(Card, Source)> {
 
 /// What is served when no model is named. It goes by its hub id.
 pub fn default_model() -> Result<(Card, Source)> {
-    let (card, source) = resolve("smollm3-3b")?;
-    Ok((Card { id: card.source.clone(), ..card }, source))
+    let card = Card::parse(include_str!("../../../models/smollm3-3b.toml"))?;
+    locate(Card { id: card.source.clone(), ..card }, Path::new(""))
 }
 
 /// Resolves every name, and adds the base of each profile if it is not among them.

@@ -18,9 +18,9 @@ pub struct Glossary {
 impl Glossary {
     /// Takes the bytes of the model's tokens and of the draft model's, in the order of their ids.
     pub fn new<T: AsRef<[u8]>>(ours: &[T], theirs: &[T]) -> Self {
-        let ids: HashMap<&[u8], u32> = theirs.iter().map(T::as_ref).zip(0..).collect();
-        let shared = (0..).zip(ours).filter(|(_, bytes)| !bytes.as_ref().is_empty());
-        let shared = shared.filter_map(|(id, bytes)| Some((id, *ids.get(bytes.as_ref())?))).collect();
+        let (our_ids, ids) = (by_spelling(ours), by_spelling(theirs));
+        let mut shared: Vec<_> = our_ids.iter().filter_map(|(bytes, &id)| Some((id, *ids.get(bytes)?))).collect();
+        shared.sort_unstable();
         Self { pieces: ours.iter().map(|bytes| spell(bytes.as_ref(), &ids)).collect(), shared }
     }
 
@@ -45,11 +45,17 @@ impl Glossary {
     }
 }
 
+/// Of tokens that are spelled alike it keeps the last: the earlier is SentencePiece's fallback for a byte.
+fn by_spelling<T: AsRef<[u8]>>(tokens: &[T]) -> HashMap<&[u8], u32> {
+    tokens.iter().map(T::as_ref).zip(0..).filter(|(bytes, _)| !bytes.is_empty()).collect()
+}
+
 /// Takes the longest token that fits, again and again. Any token will do for one that can't be spelled at all.
 fn spell(mut bytes: &[u8], ids: &HashMap<&[u8], u32>) -> Vec<u32> {
     let mut pieces = Vec::new();
-    while let Some((len, &id)) = (1..=bytes.len()).rev().find_map(|len| Some((len, ids.get(&bytes[..len])?))) {
-        pieces.push(id);
+    while !bytes.is_empty() {
+        let len = (1..=bytes.len()).rfind(|&len| ids.contains_key(&bytes[..len])).unwrap_or(1);
+        pieces.extend(ids.get(&bytes[..len]));
         bytes = &bytes[len..];
     }
     if pieces.is_empty() { vec![0] } else { pieces.split_off(pieces.len().saturating_sub(MOST_PIECES)) }
@@ -61,10 +67,10 @@ mod tests {
 
     #[test]
     fn tokens_are_spelled_out_and_only_shared_ones_are_guessed() {
-        let glossary = Glossary::new(&["ab", "abc", "ccccab", "x", "", "c"], &["", "c", "a", "b", "ab"]);
-        let spelled = [0, 1, 2, 3, 4, 6].map(|token| glossary.pieces(token));
+        let glossary = Glossary::new(&["ab", "abxc", "ccccab", "x", "", "c", "c"], &["", "c", "a", "b", "ab"]);
+        let spelled = [0, 1, 2, 3, 4, 7].map(|token| glossary.pieces(token));
         assert_eq!(spelled, [&[4][..], &[4, 1], &[1, 1, 4], &[0], &[0], &[0]]);
         let never = f32::NEG_INFINITY;
-        assert_eq!(glossary.logits(&[0.0, 1.0, 2.0, 3.0, 4.0]), [4.0, never, never, never, never, 1.0]);
+        assert_eq!(glossary.logits(&[0.0, 1.0, 2.0, 3.0, 4.0]), [4.0, never, never, never, never, never, 1.0]);
     }
 }

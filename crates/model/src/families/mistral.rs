@@ -1,4 +1,4 @@
-//! Mistral: Llama, with a sliding window unless the config has none, in every layer or in those that it lists.
+//! Mistral: Llama, with a sliding window unless that is null, in every layer or in those that it lists.
 
 use super::llama;
 use crate::layers::{AttentionSpec, Blocks, LayerType, Size};

@@ -106,7 +106,7 @@ impl RotaryConfig {
     pub fn read(settings: &Settings, paths: &[&str]) -> Result<Self> {
         let own: Self =
             settings.parse_first(&[paths, &["rope_scaling", "rope_parameters"]].concat())?.unwrap_or_default();
-        let outer = |key| settings.parse_first(&[key, &format!("rope_parameters/{key}")]);
+        let outer = |key| settings.parse_first(&[&format!("rope_parameters/{key}"), key]);
         Ok(Self {
             rope_theta: own.rope_theta.or(outer("rope_theta")?),
             partial_rotary_factor: own.partial_rotary_factor.or(outer("partial_rotary_factor")?),

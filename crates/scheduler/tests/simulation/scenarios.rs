@@ -151,6 +151,16 @@ fn nobody_is_preempted_for_a_prompt_that_would_still_not_fit() {
 }
 
 #[test]
+fn a_prefix_that_many_share_counts_once_against_a_newcomer() {
+    let mut world = World::new(Limits { pages: 330, ..ROOMY });
+    (0..2).for_each(|account| _ = world.add(Request::new(account, prompt(2400, 99), 2406)));
+    world.drain();
+    (0..25).for_each(|own| _ = world.add(Request::new(u8::from(own < 5), prompt(2400, own), 2416)));
+    (0..2).for_each(|_| world.step());
+    assert!(steps_to_first_token(&mut world, 1, 250) <= 4);
+}
+
+#[test]
 fn a_sequence_that_will_soon_be_ready_keeps_its_place() {
     for (readiness, is_replaced) in [(Readiness::Soon, false), (Readiness::Stalled, true)] {
         let mut world = World::new(Limits { running: 1, ..ROOMY });
