@@ -6,7 +6,7 @@ use super::Gpu;
 use super::abi::{Attend, DISTANCE_BIASES, DistanceBiases, Stored};
 use super::attention::Reader;
 use super::pages::Pages;
-use crate::ops::padded;
+use crate::ops::attention::padded;
 use crate::{Batch, Capacity, DistanceBias, KvCache, KvShape, Qkv, Rows};
 
 pub struct Cache {

@@ -8,7 +8,7 @@ use super::attention::Reader;
 use super::memory::Loan;
 use super::pages::Pages;
 use super::staging::bucket;
-use crate::ops::padded;
+use crate::ops::attention::padded;
 use crate::{Batch, Capacity, Index, LatentCache, LatentShape, Latents, Rows};
 
 /// A long prompt's rows are scored in several launches, which share this many floats.

@@ -7,7 +7,7 @@ use super::abi::{Address, Pooled, STORE, Store, Stored, Table};
 use super::memory::{Buffer, Loan};
 use super::row_ops::head_blocks;
 use super::staging::{Key, Staged, bucket};
-use crate::ops::padded;
+use crate::ops::attention::padded;
 use crate::{Batch, Capacity, PAGE_TOKENS, Rows};
 
 /// An entry for each run of positions and each head.

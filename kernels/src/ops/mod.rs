@@ -2,7 +2,7 @@
 //!
 //! Activations are [`crate::Rows`]. Tensors are on the host: a layer's constants, and each step's angles.
 
-mod attention;
+pub(crate) mod attention;
 mod experts;
 mod images;
 mod latent;
@@ -10,7 +10,6 @@ mod linear;
 mod rows;
 mod slots;
 
-pub(crate) use attention::padded;
 pub use attention::{Angles, DistanceBias, KvCache, KvShape, Qkv};
 pub use experts::{Experts, Routing, Score};
 pub use images::{ImageOps, LayerNorm};
