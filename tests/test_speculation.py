@@ -76,6 +76,7 @@ def test_a_quantization_is_kept_for_as_long_as_it_is_right(tmp_path):
     answer, mended = start()
     assert answer == first and all(mended[path] == files[path] for path in whole)
 
+    (model / "model.safetensors").unlink()
     shutil.copytree(FIXTURES / "llama-f16", model, dirs_exist_ok=True)
     (tmp_path / "a file").touch()
     assert start()[0] == start("--cache-dir", "a file")[0] != first
