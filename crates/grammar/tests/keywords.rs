@@ -41,6 +41,14 @@ fn other_keys_cannot_pose_as_listed_ones() {
 }
 
 #[test]
+fn listed_keys_are_held_to_property_names() {
+    let schema = json!({"properties": {"a": {}, "long": {}}, "propertyNames": {"maxLength": 2}});
+    holds(schema, &[r#"{"a":1}"#], &[r#"{"long":1}"#]);
+    let impossible = for_answer(&json!({"required": ["b"], "propertyNames": {"enum": ["a"]}}), true);
+    assert!(impossible.unwrap_err().0.contains("unsatisfiable"));
+}
+
+#[test]
 fn members_are_counted() {
     holds(
         json!({"properties": {"a": {}, "b": {}, "c": {}, "d": {}}, "minProperties": 2, "maxProperties": 3}),

@@ -93,10 +93,25 @@ impl<'a> Lowering<'a> {
                 schemas.extend(additional.filter(|_| !gives_way));
                 self.has_clash |= gives_way;
             }
-            schemas.extend(case.forbidden.contains(&name).then_some(&Value::Bool(false)));
+            let is_barred = case.forbidden.contains(&name) || !self.is_fit_name(case, name)?;
+            schemas.extend(is_barred.then_some(&Value::Bool(false)));
             members.push(Member { name, required, schemas });
         }
         Ok(members)
+    }
+
+    /// `propertyNames` holds for the listed keys too. Unless strict, it gives way to them.
+    fn is_fit_name(&mut self, case: &Case<'a>, name: &str) -> Result<bool> {
+        if !self.strict || !case.has("propertyNames") {
+            return Ok(true);
+        }
+        for way in self.cases(&Vec::from_iter(case.all("propertyNames")))? {
+            let is_listed = self.listed(&way, Types::STRING)?.is_none_or(|names| names.iter().any(|&one| one == name));
+            if is_listed && way.types(Types::STRING) == Types::STRING && self.string_fits(&way, name)? {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     /// The rule for a member that is not among `members`, if there can be one.
