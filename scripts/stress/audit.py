@@ -15,13 +15,13 @@ KINDS = "prompt", "cached", "completion"
 MOST_GROWTH = 16
 
 
-def metrics(server: Server) -> Counter[str]:
+def metrics(server: Server) -> dict[str, float]:
     """Summed over the models. Tokens are under their kind."""
     sums: Counter[str] = Counter()
     for family in text_string_to_metric_families(server.http.get("/metrics").text):
         for sample in family.samples:
             sums[sample.labels.get("kind", sample.name)] += sample.value
-    return sums
+    return dict(sums)
 
 
 def is_idle(server: Server) -> bool:

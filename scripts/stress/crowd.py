@@ -22,19 +22,24 @@ from harness import Customer, Server
 
 # The server cuts a client off after two minutes in which it reads nothing, so some wait for that.
 LONGEST_IDLING = 150
+STATUS_BYTES = len("HTTP/1.1 200")
 
 
 class Account:
     """Only readers use the first key, so that its charges can be matched with replies."""
 
-    def __init__(self, server: Server, name: str, credit: str):
-        self.name, self.credit = name, credit
+    def __init__(self, server: Server, name: str, credit: str, is_poor: bool = False):
+        self.name, self.credit, self.is_poor = name, credit, is_poor
         plan = {"name": name, "credit": credit, "requests_per_minute": 10**6}
         server.http.post("/admin/accounts", json=plan).raise_for_status()
         keys = (server.http.post(f"/admin/accounts/{name}/keys", json={"name": use}) for use in ("reader", "other"))
         self.reader, self.other = (Customer(server.url, name, key.json()["key"]) for key in keys)
         # The model and the prompt's, cached and output tokens of each reply.
         self.usages: list[tuple[str, int, int, int]] = []
+
+
+def check_status(reply: bytes, account: Account) -> None:
+    assert reply.startswith(b"HTTP/1.1 200") or account.is_poor and reply.startswith(b"HTTP/1.1 429"), reply
 
 
 class Crowd:
@@ -86,7 +91,7 @@ class Crowd:
             with self.watched():
                 reply = case.ask(api)
         except (openai.RateLimitError, anthropic.RateLimitError) as refusal:
-            assert "Quota exceeded" in refusal.message and account is self.accounts[0], refusal
+            assert "Quota exceeded" in refusal.message and account.is_poor, refusal
             self.events.append("refused for want of credit")
             return
         account.usages.append((case.model, reply.prompt, reply.cached, reply.output))
@@ -107,7 +112,7 @@ class Crowd:
                 connection.sendall(head + body[: chance.randrange(len(body)) if stage == "in the body" else None])
             if stage == "within the stream":
                 with connection.makefile("rb") as stream:
-                    stream.read(chance.randrange(1, 4000))
+                    check_status(stream.read(chance.randrange(STATUS_BYTES, 4000)), account)
             else:
                 self.stop.wait(10 ** chance.uniform(-3, 1))
             # Half of them end with a reset.
@@ -116,9 +121,12 @@ class Crowd:
 
     def never_read(self, chance: random.Random, account: Account) -> None:
         case, connection = chance.choice(self.solos)[0], self.connect()
-        # Scores make the answer far larger than the sockets' buffers.
+        # Scores make the answer several times the size of the sockets' buffers.
         fields = {"stream": chance.random() < 0.8, "logprobs": True, "top_logprobs": 20}
         connection.sendall(b"".join(self.request(Chat, case, account, **fields)))
+        with self.watched():
+            if fields["stream"]:
+                check_status(connection.recv(STATUS_BYTES, socket.MSG_PEEK | socket.MSG_WAITALL), account)
         self.events.append("never read")
         if self.stop.wait(chance.uniform(0, LONGEST_IDLING)):
             self.unread.append(connection)
@@ -128,6 +136,8 @@ class Crowd:
     def connect(self) -> socket.socket:
         connection = socket.socket()
         connection.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
+        # The server's buffer is sized by this, and would otherwise hold megabytes.
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_MAXSEG, 256)
         connection.connect(("127.0.0.1", urlsplit(self.server.url).port))
         return connection
 

@@ -47,9 +47,8 @@ def soak(server: Server, seconds: int, clients: int, seed: int) -> None:
     chance = random.Random(seed)
     cases = [Case.draw(chance) for _ in range(min(10 * seconds, 600))]
     solos = [(case, case.ask(Chat(server, model=case.model))) for case in cases]
-    # The first runs out of credit early on.
-    credits = [f"{seconds / 2000:.4f}", *["100000"] * 5]
-    accounts = [Account(server, f"account-{index}", credit) for index, credit in enumerate(credits)]
+    accounts = [Account(server, f"rich-{index}", "100000") for index in range(5)]
+    accounts.append(Account(server, "poor", f"{seconds / 2000:.4f}", is_poor=True))
     crowd = Crowd(server, solos, accounts)
     crowd.start(clients, seed)
     try:

@@ -11,7 +11,7 @@ use crate::built_in::BuiltIn;
 use crate::dialect::Dialect;
 use crate::guide::{Guide, Signposts};
 use crate::prompt::{Renderer, images};
-use crate::{Answer, Error, ImageFormat, Prompt, Request, Result, Shape, Vocabulary};
+use crate::{Answer, Error, ImageFormat, Prompt, Request, Result, Scope, Shape, Vocabulary};
 
 /// What a checkpoint and its card say about text.
 #[derive(Default)]
@@ -83,8 +83,8 @@ impl ChatFormat {
     }
 
     /// Fails on a broken schema, or a choice of tool that can't be met.
-    pub fn shape(&self, request: &Request) -> Result<Shape> {
-        Shape::new(request, self.renderer.dialect.sorts_keys)
+    pub fn shape(&self, request: &Request, scope: Scope) -> Result<Shape> {
+        Shape::new(request, self.renderer.dialect.sorts_keys, scope)
     }
 
     pub fn prompt(&self, request: &Request) -> Result<Prompt> {
@@ -113,7 +113,7 @@ impl ChatFormat {
         let dialect = self.renderer.dialect;
         let channels = Channels::new(dialect, self.reasons, &shape, prompt.start);
         let grammar =
-            shape.rule(dialect, prompt.start).map(|rule| self.compiler.compile(&rule, request.scope)).transpose();
+            shape.rule(dialect, prompt.start).map(|rule| self.compiler.compile(&rule, shape.scope)).transpose();
         let grammar =
             grammar.map_err(|error| Error::invalid(format!("no grammar can be made of this request: {error}")))?;
 

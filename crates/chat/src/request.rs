@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use serde_json::{Map, Value};
 
-use crate::{Attachment, Message, Part, Scope, Tool, ToolChoice, WebSearch};
+use crate::{Attachment, Message, Part, Tool, ToolChoice, WebSearch};
 
 /// What an explicit thinking budget must leave for the answer, if a quarter of the limit is more.
 const ANSWER_TOKENS: usize = 64;
@@ -36,8 +36,6 @@ pub struct Request {
     /// Extra variables for the chat template.
     pub template_arguments: Map<String, Value>,
     pub memory: Memory,
-    /// Whose cached schemas and grammars it may use.
-    pub scope: Scope,
 }
 
 /// A request's ties to conversations that the server keeps.

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 use serde_json::json;
-use tallow_grammar::{Field, Reading, Rule, Schema, Spacing};
+use tallow_grammar::{Field, Reading, Rule, Schema, Scope, Spacing};
 
 use crate::answer::Place;
 use crate::dialect::{Arguments, Dialect, pattern};
@@ -18,6 +18,7 @@ const MAX_FUEL: usize = 1_000_000;
 pub struct Shape {
     pub(crate) schema: Option<Schema>,
     pub(crate) tools: Vec<Callable>,
+    pub(crate) scope: Scope,
     pub(crate) is_bound: bool,
     pub(crate) must_call: bool,
     pub(crate) single_call: bool,
@@ -39,13 +40,11 @@ pub(crate) enum Form {
 }
 
 impl Shape {
-    pub(crate) fn new(request: &Request, sorts_keys: bool) -> Result<Self> {
+    pub(crate) fn new(request: &Request, sorts_keys: bool, scope: Scope) -> Result<Self> {
         let schema = match &request.format {
             OutputFormat::Text => None,
-            OutputFormat::JsonObject => Some(Schema::new(&json!({"type": "object"}), true, request.scope)),
-            OutputFormat::JsonSchema { schema, strict } => {
-                Some(Schema::new(schema, reading(request, *strict), request.scope))
-            }
+            OutputFormat::JsonObject => Some(Schema::new(&json!({"type": "object"}), true, scope)),
+            OutputFormat::JsonSchema { schema, strict } => Some(Schema::new(schema, reading(request, *strict), scope)),
         };
         let schema = schema.transpose().map_err(|error| Error::invalid(format!("the answer's schema: {error}")))?;
 
@@ -60,7 +59,7 @@ impl Shape {
         .map_err(Error::invalid)?;
         let mut fuel = 0;
         let callable = |tool| {
-            let callable = Callable::new(tool, request, sorts_keys)?;
+            let callable = Callable::new(tool, request, sorts_keys, scope)?;
             if let Form::Object(schema) = &callable.form {
                 fuel += schema.fuel();
             }
@@ -73,6 +72,7 @@ impl Shape {
         Ok(Self {
             schema,
             tools: chosen.into_iter().map(callable).collect::<Result<_>>()?,
+            scope,
             is_bound: request.is_bound(),
             must_call: request.must_call(),
             single_call: request.single_call || matches!(request.tool_choice, ToolChoice::Named(_)),
@@ -115,7 +115,7 @@ impl Shape {
 }
 
 impl Callable {
-    fn new(tool: &Tool, request: &Request, sorts_keys: bool) -> Result<Self> {
+    fn new(tool: &Tool, request: &Request, sorts_keys: bool, scope: Scope) -> Result<Self> {
         static NAME: LazyLock<Regex> = LazyLock::new(|| pattern::matcher("{name}"));
         let spelling = tool.name.to_string();
         if spelling.len() > MAX_NAME_BYTES || NAME.find(&spelling).is_none_or(|found| found.len() < spelling.len()) {
@@ -129,7 +129,7 @@ impl Callable {
         }
         let schema = |strict| {
             let broken = |error| Error::invalid(format!("the parameters of the tool `{spelling}`: {error}"));
-            Schema::for_arguments(&parameters, reading(request, strict), request.scope).map_err(broken)
+            Schema::for_arguments(&parameters, reading(request, strict), scope).map_err(broken)
         };
         let form = match &tool.syntax {
             Syntax::Json { strict, .. } => Form::Object(schema(*strict)?),

@@ -8,7 +8,9 @@ use rand::seq::IndexedRandom;
 use rand_chacha::ChaCha8Rng;
 use serde_json::{Value, json};
 use tallow_api::{Body, ChatRequest};
-use tallow_chat::{ChatFormat, Effort, Event, Finish, Input, OutputFormat, Request, Syntax, Tool, ToolChoice, Turn};
+use tallow_chat::{
+    ChatFormat, Effort, Event, Finish, Input, OutputFormat, Request, Scope, Syntax, Tool, ToolChoice, Turn,
+};
 
 fn allows(mask: &tallow_sampler::Mask, token: u32) -> bool {
     mask.0[token as usize / 32] >> (token % 32) & 1 == 1
@@ -17,7 +19,8 @@ fn allows(mask: &tallow_sampler::Mask, token: u32) -> bool {
 /// Writes `text` in random tokens that the guide allows, if `is_guided`, and ends the turn with `end`.
 fn say(model: &ChatFormat, request: &Request, text: &str, end: Finish, is_guided: bool, seed: u64) -> (Turn, Event) {
     let prompt = model.prompt(request).unwrap();
-    let (mut answer, guide) = model.listen(request, model.shape(request).unwrap(), &prompt, 100_000).unwrap();
+    let (mut answer, guide) =
+        model.listen(request, model.shape(request, Scope::default()).unwrap(), &prompt, 100_000).unwrap();
     let (mut guide, mut rng) = (guide.filter(|_| is_guided), ChaCha8Rng::seed_from_u64(seed));
     let (spelling, last) = (|token| model.vocabulary.spelling(token), model.vocabulary.end_tokens[0]);
     let (mut rest, mut tokens) = (text.as_bytes(), Vec::new());
@@ -119,7 +122,7 @@ fn calls_are_forbidden_by_their_token_or_else_the_tools_are_withdrawn() {
         let [barred, toolless] = [&barred, &toolless].map(|request| Request { effort, ..request.clone() });
         let prompt = model.prompt(&barred).unwrap();
         assert_eq!(prompt.tokens == model.prompt(&toolless).unwrap().tokens, spelling.is_none(), "{family}");
-        let guide = model.listen(&barred, model.shape(&barred).unwrap(), &prompt, 99).unwrap().1;
+        let guide = model.listen(&barred, model.shape(&barred, Scope::default()).unwrap(), &prompt, 99).unwrap().1;
         let mask = guide.and_then(|mut guide| guide.advance(None).unwrap().mask);
         let is_banned = |token: &u32| mask.as_ref().is_some_and(|mask| !allows(mask, *token));
         let banned = Vec::from_iter((0..model.vocabulary.size() as u32).filter(is_banned));
@@ -289,5 +292,12 @@ fn patterns_that_only_the_final_check_compiles_count_against_the_tools() {
         Tool { name: format!("f{index}").into(), description: None, syntax }
     };
     let request = Request { tools: (0..1000).map(tool).collect(), ..request() };
-    assert!(model("hermes", "", "").shape(&request).err().unwrap().message.contains("too complex together"));
+    assert!(
+        model("hermes", "", "")
+            .shape(&request, Scope::default())
+            .err()
+            .unwrap()
+            .message
+            .contains("too complex together")
+    );
 }

@@ -1,7 +1,7 @@
 //! Tokenizers of other kinds than the fixture's, and broken ones.
 
 use serde_json::{Map, Value, json};
-use tallow_chat::{ChatFormat, Event, FormatSource, Message, Request, Turn};
+use tallow_chat::{ChatFormat, Event, FormatSource, Message, Request, Scope, Turn};
 
 const END: u32 = 256;
 const HELLO: u32 = 257;
@@ -32,7 +32,7 @@ fn format(tokenizer: Value) -> Result<ChatFormat, String> {
 fn a_first_word_keeps_its_space_only_in_a_turn_that_is_continued() {
     let model = format(sentencepiece()).unwrap();
     let first_event = |request: Request| {
-        let (shape, prompt) = (model.shape(&request).unwrap(), model.prompt(&request).unwrap());
+        let (shape, prompt) = (model.shape(&request, Scope::default()).unwrap(), model.prompt(&request).unwrap());
         model.listen(&request, shape, &prompt, 9).unwrap().0.push(HELLO, None, None).remove(0)
     };
     let text = |text: &str| Event::Text { text: text.into(), scores: Vec::new() };

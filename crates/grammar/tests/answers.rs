@@ -61,7 +61,7 @@ fn the_final_check_reads_older_dialects() {
 #[test]
 fn one_account_never_finds_what_another_has_built() {
     let schema = json!({"properties": {"a": {"type": "null"}}});
-    let built = ["a", "a", "b"].map(|name| Schema::for_arguments(&schema, true, Scope::for_account(name)).unwrap());
+    let built = [1, 1, 2].map(|key| Schema::for_arguments(&schema, true, Scope([key; 32])).unwrap());
     let [first, again, other] = built.each_ref().map(|schema| schema.fields().as_ptr());
     assert!(first == again && first != other);
 }

@@ -236,8 +236,15 @@ fn settings_are_read_as_their_tools_spell_them() {
         };
         Copy::of("compressed-w4").edit_json("config.json", reorder).fails_with(&["weight_g_idx", "missing"]);
     }
-    let mlx = json!({"group_size": 64, "bits": 4});
-    Copy::of("llama-f32").edit_json("config.json", |config| config["quantization_config"] = mlx).fails_with(&["MLX"]);
+
+    let stray = Copy::of("llama-f32");
+    fs::write(stray.0.path().join("quant_config.json"), "{}").unwrap();
+    assert!(divergence(stray.0.path(), Device::cpu(), None) < 1e-5);
+    let as_mlx = |bytes: &mut Vec<u8>| {
+        let at = bytes.windows(7).position(|name| name == b".qzeros").unwrap();
+        bytes[at..at + 7].copy_from_slice(b".biases");
+    };
+    Copy::of("awq").edit_bytes("model.safetensors", as_mlx).fails_with(&["MLX"]);
 }
 
 #[test]
@@ -259,6 +266,11 @@ fn an_index_stays_in_its_folder_and_gives_way_to_a_single_file() {
     let stale = Copy::of("llama-f32");
     fs::copy(fixtures().join("llama-f16").join(index), stale.0.path().join(index)).unwrap();
     stale.still_matches();
+    let (named, shard) = (Copy::of("llama-f16"), "model-00001-of-00003.safetensors");
+    fs::rename(named.0.path().join(shard), named.0.path().join("model.safetensors")).unwrap();
+    let rename =
+        |bytes: &mut Vec<u8>| *bytes = String::from_utf8_lossy(bytes).replace(shard, "model.safetensors").into();
+    named.edit_bytes(index, rename).still_matches();
 }
 
 #[test]

@@ -9,6 +9,11 @@ impl CacheScope {
         Self(PageKey(blake3::derive_key("tallow cache scope", account.as_bytes())))
     }
 
+    /// For other caches to key their hashes with.
+    pub fn key(self) -> [u8; 32] {
+        self.0.0
+    }
+
     /// The key that a sequence's first page follows.
     pub(crate) fn root(self) -> PageKey {
         self.0

@@ -3,7 +3,7 @@
 use std::num::NonZeroUsize;
 use std::ops::RangeInclusive;
 
-use tallow_chat::{Answer, Error, ErrorKind, ImageFormat, Message, Prompt, Request, Result, Sampling, Shape};
+use tallow_chat::{Answer, Error, ErrorKind, ImageFormat, Message, Prompt, Request, Result, Sampling, Scope, Shape};
 use tallow_engine::{CacheScope, Job, Settings};
 
 use crate::model::Runner;
@@ -15,13 +15,17 @@ const TEXT_BYTES_PER_TOKEN: usize = 16;
 const TEXT_BYTES: RangeInclusive<usize> = 4 << 20..=16 << 20;
 
 /// Also puts the card's own settings into the request.
-pub fn check(ServedModel { card, runner, .. }: &ServedModel, request: &mut Request) -> Result<Shape> {
+pub fn check(
+    scope: CacheScope,
+    ServedModel { card, runner, .. }: &ServedModel,
+    request: &mut Request,
+) -> Result<Shape> {
     request.effort = request.effort.or(card.effort);
     if card.is_profile() {
         apply_profile(card, request)?;
     }
     request.check(runner.engine.vocab_size())?;
-    let shape = runner.format.shape(request)?;
+    let shape = runner.format.shape(request, Scope(scope.key()))?;
     check_length(request.text_bytes(), runner.engine.context_length()).map(|()| shape)
 }
 

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use tallow_chat::{
-    Answer, Citation, Error, Event, Log, Message, Part, Request, Result, Search, SearchFailure, Source, ToolChoice,
-    Usage, WebSearch,
+    Answer, Citation, Error, Event, Log, Message, Part, Request, Result, Scope, Search, SearchFailure, Source,
+    ToolChoice, Usage, WebSearch,
 };
 use tallow_engine::{CacheScope, Job};
 use tallow_web::{Domains, Hit, SearchError, Searcher};
@@ -172,6 +172,6 @@ impl Research {
             content.0.push(Part::Text("\nNo searches are left.".into()));
         }
         let (model, scope) = (self.model.clone(), self.scope);
-        move || prepare::job(scope, &model, &request, model.format().shape(&request)?)
+        move || prepare::job(scope, &model, &request, model.format().shape(&request, Scope(scope.key()))?)
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use tallow_chat::{Error, ErrorKind, Request, Result, Scope, Shape, Usage};
+use tallow_chat::{Error, ErrorKind, Request, Result, Shape, Usage};
 use tallow_ledger::Tokens;
 use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
@@ -74,8 +74,7 @@ impl Service {
         model.check_format(&request.format)?;
         self.conversations.recall(account.tenant.scope, request)?;
         research::offer(request, self.searches())?;
-        request.scope = Scope::for_account(account.name());
-        let shape = prepare::check(model, request)?;
+        let shape = prepare::check(account.tenant.scope, model, request)?;
         attachments::check(model, request)?;
         Ok((shape, Handle::current().block_on(self.attachments.read(account.tenant.scope, request))?))
     }

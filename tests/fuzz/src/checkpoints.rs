@@ -1,7 +1,6 @@
-//! A checkpoint's files, which must be refused, or else load and compute. The weights are all zero.
+//! A checkpoint's files, which must be refused, or else load and compute.
 
-use std::fs::{self, File};
-use std::io::Write;
+use std::fs;
 use std::path::Path;
 use std::sync::{Arc, LazyLock};
 
@@ -15,9 +14,10 @@ use tallow_model::{LoadOptions, read_json};
 use crate::{in_repository, listing};
 
 /// The only names that are written.
-const FILES: [&str; 8] = [
+const FILES: [&str; 9] = [
     "config.json",
     "quantize_config.json",
+    "quant_config.json",
     "preprocessor_config.json",
     "model.safetensors",
     "model.safetensors.index.json",
@@ -30,7 +30,7 @@ const MAX_BYTES: u64 = 8 << 20;
 
 static BACKEND: LazyLock<Arc<dyn Backend>> = LazyLock::new(|| Device::cpu().open(1).unwrap());
 
-/// Each fixture's files by name, with a type and a shape for each tensor.
+/// Each fixture's files by name, with a type, a shape and four bytes to repeat for each tensor.
 pub fn seeds() -> Vec<Value> {
     let fixtures = in_repository("tests/fixtures");
     let folders = ["", "families", "vision", "shapes"].into_iter().flat_map(|group| listing(&fixtures.join(group)));
@@ -40,7 +40,10 @@ pub fn seeds() -> Vec<Value> {
             let bytes = fs::read(path).ok()?;
             let tensors = SafeTensors::deserialize(&bytes).unwrap();
             Some(
-                tensors.iter().map(|(name, tensor)| (name, json!([tensor.dtype(), tensor.shape()]))).collect::<Value>(),
+                tensors
+                    .iter()
+                    .map(|(name, tensor)| (name, json!([tensor.dtype(), tensor.shape(), tensor.data().get(..4)])))
+                    .collect::<Value>(),
             )
         }
     };
@@ -72,21 +75,24 @@ pub fn run(input: &[u8]) {
     ));
 }
 
-/// Lays the tensors out one after another. An entry that is no type and shape goes into the header as it is.
+/// Lays the tensors out one after another. An entry of any other form goes into the header as it is.
 fn write_tensors(path: &Path, tensors: &Map<String, Value>) {
-    let mut end = 0u64;
+    let (mut end, mut data) = (0u64, Some(Vec::<u8>::new()));
     let entry = |(name, entry): (&String, &Value)| {
-        let Ok((dtype, shape)) = <(Dtype, Vec<u64>)>::deserialize(entry) else { return (name.clone(), entry.clone()) };
+        let Ok((dtype, shape, fill)) = <(Dtype, Vec<u64>, Option<[u8; 4]>)>::deserialize(entry) else {
+            return (name.clone(), entry.clone());
+        };
         let bytes = shape.iter().fold(dtype.bitsize() as u64, |bits, &len| bits.wrapping_mul(len)) / 8;
         let offsets = [end, end.wrapping_add(bytes)];
         end = offsets[1];
+        data.take_if(|_| end > MAX_BYTES);
+        data.iter_mut()
+            .for_each(|data| data.extend(&fill.unwrap_or_default().repeat(bytes as usize / 4 + 1)[..bytes as usize]));
         (name.clone(), json!({"dtype": dtype, "shape": shape, "data_offsets": offsets}))
     };
-    let (header, mut file) = (tensors.iter().map(entry).collect::<Value>().to_string(), File::create(path).unwrap());
-    file.write_all(&[&(header.len() as u64).to_le_bytes(), header.as_bytes()].concat()).unwrap();
-    if end <= MAX_BYTES {
-        file.set_len(8 + header.len() as u64 + end).unwrap();
-    }
+    let header = tensors.iter().map(entry).collect::<Value>().to_string();
+    let parts = [&(header.len() as u64).to_le_bytes(), header.as_bytes(), &data.unwrap_or_default()];
+    fs::write(path, parts.concat()).unwrap();
 }
 
 fn load(folder: &Path, options: LoadOptions) -> tallow_model::Result<()> {
@@ -97,6 +103,6 @@ fn load(folder: &Path, options: LoadOptions) -> tallow_model::Result<()> {
     let model = tallow_model::load(folder, &**BACKEND, options)?;
     let (mut state, mut batch) = (model.new_state(&**BACKEND, capacity)?, Batch::default());
     batch.push(&[0; 5], 0, Place::fixed([0], 0), 1);
-    model.forward(&batch, &mut state)?;
+    model.forward(&batch, &mut state).expect("a model that starts can compute");
     tallow_model::load_tower(folder, &**BACKEND, options).map(drop)
 }

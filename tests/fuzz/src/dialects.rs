@@ -8,7 +8,7 @@ use rand::seq::IndexedRandom;
 use rand_chacha::ChaCha8Rng;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use tallow_chat::{ChatFormat, Event, Finish, OutputFormat, Prompt, Request, Turn};
+use tallow_chat::{ChatFormat, Event, Finish, OutputFormat, Prompt, Request, Scope, Turn};
 
 use crate::chat_tests::{END, LONGEST_TOKEN, model, request, turns};
 
@@ -83,7 +83,7 @@ impl Model {
 
     /// The reasoning, text, calls and finish.
     fn hear(&self, request: &Request, prompt: &Prompt, tokens: Vec<u32>, is_cut_off: bool) -> String {
-        let shape = self.format.shape(request).unwrap();
+        let shape = self.format.shape(request, Scope::default()).unwrap();
         let (mut answer, _) = self.format.listen(request, shape, prompt, usize::MAX).unwrap();
         let end = if is_cut_off { Finish::Length } else { Finish::EndOfTurn };
         let steps = tokens.into_iter().map(|token| (token, None)).chain([(END, Some(end))]);

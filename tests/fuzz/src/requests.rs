@@ -7,7 +7,7 @@ use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use serde_json::{Map, Value, json};
 use tallow_api::{Body, ChatRequest, Format, Frames, MessagesRequest, ResponsesRequest, Writer};
-use tallow_chat::{ChatFormat, Finish, FormatSource, Message, Part, Result};
+use tallow_chat::{ChatFormat, Finish, FormatSource, Message, Part, Result, Scope, Syntax};
 
 use crate::chat_tests::{END, built_in};
 use crate::grammar_tests::allowed;
@@ -86,16 +86,22 @@ fn serve<F: Format>(input: &[u8], model: &ChatFormat) -> Result<()> {
     }
     let vocabulary = &model.vocabulary;
     request.check(vocabulary.size())?;
-    let (shape, prompt) = (model.shape(&request)?, model.prompt(&request)?);
+    let (shape, prompt) = (model.shape(&request, Scope::default())?, model.prompt(&request)?);
     let limit = request.max_tokens.map_or(MAX_TOKENS, |asked| asked.min(MAX_TOKENS));
     let (mut answer, mut guide) = model.listen(&request, shape, &prompt, limit)?;
 
     let (mut frames, mut random) = (Frames::default(), ChaCha8Rng::seed_from_u64(input.len() as u64));
     writer.open(prompt.tokens.len(), &mut frames);
+    // A client's own grammar may have dead ends.
+    let mut tools = request.tools.iter().chain(request.messages.iter().flat_map(Message::tools));
+    let has_own_grammar = tools.any(|tool| matches!(tool.syntax, Syntax::Lark(_) | Syntax::Regex(_)));
     let mut sampled = None;
     loop {
         let guidance = guide.as_mut().map(|guide| guide.advance(sampled)).transpose();
-        let guidance = guidance.map_err(tallow_chat::Error::invalid)?.unwrap_or_default();
+        if guidance.is_err() && has_own_grammar {
+            return Ok(());
+        }
+        let guidance = guidance.expect("an answer that has begun can go on").unwrap_or_default();
         let choices = guidance.mask.map_or_else(|| (0..vocabulary.size() as u32).collect(), |mask| allowed(&mask.0));
         sampled = Some(*choices.choose(&mut random).expect("a mask allows some token"));
         for token in guidance.forced.into_iter().chain(sampled) {

@@ -38,14 +38,12 @@ enum Zeros {
 
 impl Format {
     pub fn read(folder: &Path, config: Option<&Value>) -> Result<Self> {
-        // Early GPTQ and AWQ exports keep their settings only in a file of their own, and name no method.
-        let own_files = ["quantize_config.json", "quant_config.json"].map(|name| folder.join(name));
-        let (config, is_early) = match (config, own_files.iter().find(|path| path.exists())) {
-            (Some(config), _) => (config.clone(), config.get("desc_act").is_some()),
-            (None, Some(path)) => (read_json(path)?, true),
-            (None, None) => return Ok(Self::default()),
+        let config = match config {
+            Some(config) => config.clone(),
+            None if let Some(config) = own_file(folder)? => config,
+            None => return Ok(Self::default()),
         };
-        let (method, rules) = (Method::of(&config, is_early)?, Rules::new(&config)?);
+        let (method, rules) = (Method::of(&config)?, Rules::new(&config)?);
         if let (Method::Gptq(Zeros::LessOneIfSymmetric), Some(pattern)) = (method, &rules.unmatchable) {
             return Err(Error::unsupported(format!("`sym` for the layers `{pattern}`"), "patterns without lookaround"));
         }
@@ -88,12 +86,31 @@ impl Format {
     }
 }
 
+/// Early GPTQ and AWQ exports keep their settings only in a file of their own.
+fn own_file(folder: &Path) -> Result<Option<Value>> {
+    let [gptq, awq] = ["quantize_config.json", "quant_config.json"].map(|name| folder.join(name));
+    if gptq.exists() {
+        return read_json(&gptq).map(Some);
+    }
+    // Other tools use that name too.
+    Ok(awq.exists().then(|| read_json::<Value>(&awq)).transpose()?.filter(|config| config.get("w_bit").is_some()))
+}
+
+/// It declares no method, and its tensors could pass for floats of the wrong type.
+pub fn refuse_mlx(shards: &Shards) -> Result<()> {
+    let has_scales = |layer| shards.has(&format!("{layer}.scales"));
+    match shards.unclaimed().any(|tensor| tensor.name.strip_suffix(".biases").is_some_and(has_scales)) {
+        true => Err(Error::unsupported("MLX's quantization", METHODS)),
+        false => Ok(()),
+    }
+}
+
 fn packed_tensor<'a>(shards: &'a Shards, layer: &str) -> Option<&'a Entry> {
     ["qweight", "weight_packed"].iter().find_map(|suffix| shards.get(&format!("{layer}.{suffix}")).ok())
 }
 
 impl Method {
-    fn of(config: &Value, is_early: bool) -> Result<Self> {
+    fn of(config: &Value) -> Result<Self> {
         // Such weights look like any others, and are right only for inputs that have been rotated too.
         let is_set = |key: &&str| ![json!(null), json!(false), json!({})].contains(&config[key]);
         if let Some(key) = ["rotation", "rotation_config", "spinquant_config"].into_iter().find(is_set) {
@@ -101,13 +118,9 @@ impl Method {
         }
         let text = |keys: &[&str]| keys.iter().find_map(|key| config[key].as_str()).map(str::to_lowercase);
         let packing = text(&["packing_format", "checkpoint_format", "format", "version", "backend"]);
-        let method = match text(&["quant_method", "method"]) {
-            Some(method) => method,
-            None if is_early => if packing.as_deref() == Some("gemm") { "awq" } else { "gptq" }.into(),
-            None => {
-                return Err(Error::unsupported("a quantization_config with no quant_method, such as MLX's,", METHODS));
-            }
-        };
+        // Early exports name no method.
+        let implied = if packing.as_deref() == Some("gemm") { "awq" } else { "gptq" };
+        let method = text(&["quant_method", "method"]).unwrap_or(implied.into());
         let zeros = match (method.as_str(), packing.as_deref()) {
             ("compressed-tensors", _) => return compressed::check(config).map(|()| Self::CompressedTensors),
             ("fp8", _) => return minifloat::check_block(&config["weight_block_size"]).map(|()| Self::Minifloats),

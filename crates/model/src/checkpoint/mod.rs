@@ -13,7 +13,7 @@ mod window;
 use std::path::Path;
 
 pub use entry::{Entry, FLOATS};
-pub use format::Format;
+pub use format::{Format, refuse_mlx};
 pub use layer::Form;
 use serde::de::DeserializeOwned;
 pub use shards::{MAX_HEADER_BYTES, Shards};

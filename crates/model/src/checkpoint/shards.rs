@@ -133,19 +133,20 @@ fn shard_paths(folder: &Path) -> Result<BTreeSet<PathBuf>> {
         weight_map: BTreeMap<String, String>,
     }
     let (index, single) = (folder.join("model.safetensors.index.json"), folder.join("model.safetensors"));
-    // As in transformers, an index that an earlier export left behind gives way.
-    if single.exists() {
-        return Ok([single].into());
-    }
     if index.exists() {
-        let locate = |file: &String| match Path::new(file)
-            .components()
-            .all(|part| matches!(part, Component::Normal(_) | Component::CurDir))
-        {
+        let stays_within = |part: Component| matches!(part, Component::Normal(_) | Component::CurDir);
+        let locate = |file: &String| match Path::new(file).components().all(stays_within) {
             true => Ok(folder.join(file)),
             false => Err(Error::file(&index, format!("names `{file}`, which is outside its folder"))),
         };
-        return read_json::<Index>(&index)?.weight_map.values().map(locate).collect();
+        let paths: BTreeSet<_> = read_json::<Index>(&index)?.weight_map.values().map(locate).collect::<Result<_>>()?;
+        // As in transformers, an index that an earlier export left behind gives way to a single file.
+        if paths.contains(&single) || !single.exists() {
+            return Ok(paths);
+        }
+    }
+    if single.exists() {
+        return Ok([single].into());
     }
     // AutoGPTQ names its file after its settings.
     let entries = std::fs::read_dir(folder).map_err(|error| Error::file(folder, error))?;

@@ -14,7 +14,7 @@ use rounded::Rounder;
 pub use settings::Settings;
 use tallow_kernels::{Backend, Bits, Experts, GatedMlp, Rank, Ranks, Routing};
 
-use crate::checkpoint::{Format, Shards};
+use crate::checkpoint::{Format, Shards, refuse_mlx};
 use crate::layers::Rotary;
 use crate::portion::Seat;
 use crate::{LayerState, Placement, Result};
@@ -83,6 +83,7 @@ impl<'a> Loader<'a> {
         let format = Format::read(folder, settings.get("quantization_config"))?;
         options.quantize.take_if(|_| format.is_quantized());
         let (shards, states, rotaries) = (Shards::open(folder, contents != Contents::Read)?, Vec::new(), Vec::new());
+        refuse_mlx(&shards)?;
         let keeping =
             options.cache.zip(options.quantize).map(|(cache, bits)| Rounder::keeping(cache, folder, bits, rank));
         Ok(Self {
