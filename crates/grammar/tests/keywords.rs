@@ -96,6 +96,20 @@ fn ranges_are_exact() {
 }
 
 #[test]
+fn large_steps_cost_little_and_never_strand_an_answer() {
+    holds(json!({"type": "number", "multipleOf": 1_000_000}), &["0", "-3000000"], &["300000", "1000000.5"]);
+    let days = json!({"type": "integer", "multipleOf": 86400, "exclusiveMinimum": 0, "maximum": 604800});
+    holds(days, &["86400", "604800"], &["0", "86500", "691200"]);
+    let two = json!({"allOf": [{"multipleOf": 9973}, {"multipleOf": 9967}]});
+    for mut schema in
+        [json!({"multipleOf": 1_048_576}), json!({"multipleOf": 999_999_937}), json!({"multipleOf": 9876.543}), two]
+    {
+        schema["type"] = "number".into();
+        assert!(common::walk(&json(schema), 0).unwrap().is_some());
+    }
+}
+
+#[test]
 fn multiples() {
     holds(json!({"type": "integer", "multipleOf": 7, "maximum": 70}), &["-14", "0", "70"], &["8", "77"]);
     holds(json!({"type": "number", "multipleOf": 0.25}), &["1.75", "2", "-0.5"], &["1.3"]);

@@ -63,6 +63,9 @@ impl Lowering<'_> {
             syntax += if values().all(|bound| bound == 0.0) { "(?:[eE][+-]?[0-9]{1,2})?" } else { "" };
         }
         let mut number = Terminal::Regex(syntax);
+        if let Some(multiples) = multiples::of_large_step(case) {
+            number = number.and(multiples);
+        }
         if lower.is_none() && upper.is_none() {
             return Ok(Some(number.into()));
         }
