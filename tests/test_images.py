@@ -224,13 +224,16 @@ def test_images_by_url(server):
         _, kind, rest = request.path.split("/", 2)
         if kind == "hops":
             return (302, b"", ("Location", f"/hops/{int(rest) - 1}")) if int(rest) else (200, save(PICTURE))
-        return {"to": (307, b"", ("Location", rest)), "large": (200, bytes(21 << 20)), "gone": (404, b"")}[kind]
+        if kind == "large":
+            return 200, bytes(int(rest) << 20)
+        return {"to": (307, b"", ("Location", rest)), "gone": (404, b"")}[kind]
 
     with Site(answer) as site, Site(answer, "127.0.0.2") as barred:
         for url in f"{site.url}/hops/3", f"{site.url.replace('127.0.0.1', 'localhost')}/hops/0":
             assert scores(server, url) == scores(server, PICTURE)
         assert "redirects more than 3" in refusal(server, f"{site.url}/hops/4")
-        assert "larger than 20 MiB" in refusal(server, f"{site.url}/large/")
+        assert "larger than 20 MiB" in refusal(server, f"{site.url}/large/21")
+        assert "more than 32 MiB" in server.post(messages=user([Chat(server).image(f"{site.url}/large/17")] * 2)).text
         assert "404" in refusal(server, f"{site.url}/gone/")
         assert "not an http" in refusal(server, (FIXTURES / "documents/report.pdf").as_uri())
         for url in barred.url, barred.url.replace("127.0.0.2", "0x7f000002"), f"{site.url}/to/{barred.url}":

@@ -76,6 +76,7 @@ def test_large_requests_have_a_share_of_memory_until_they_end(scripted):
 def test_large_headers_and_a_stalled_body_are_refused(tiny):
     assert tiny.http.get("/health", headers={"a": "a" * 60_000}).status_code == 200
     assert tiny.http.get("/health", headers={"a": "a" * 66_000}).status_code == 431
+    assert tiny.http.get("/health", headers={f"a{number}": "a" for number in range(100)}).status_code == 431
     with socket.create_connection(("127.0.0.1", urlsplit(tiny.url).port), timeout=120) as connection:
         head = f"POST {Chat.path} HTTP/1.1\r\nx-api-key: {KEY}\r\nContent-Length: {2 * MIB}\r\n\r\n"
         connection.sendall(head.encode() + b" " * MIB)

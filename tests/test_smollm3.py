@@ -43,6 +43,13 @@ def test_a_tool_round_trip(api):
     assert "23" in second.text and second.cached >= first.prompt - 16
 
 
+def test_a_model_that_may_not_call_its_tool_answers_in_words(api):
+    question, options = "What is the weather in Porto right now?", {"tools": [WEATHER], "limit": 48, "effort": "none"}
+    free, barred = api.ask(question, **options), api.ask(question, choice="none", **options)
+    assert free.calls and barred.cached >= free.prompt - 32
+    assert barred.text and not any(markup in barred.text for markup in ["tool_call", '"arguments"']), barred.text
+
+
 def test_a_search_round_trip(tmp_path):
     page = {"url": "https://news.example/regatta", "title": "Regatta results", "content": "The Blue Heron won."}
     question = "Search the web: which boat won yesterday's Lisbon regatta?"
