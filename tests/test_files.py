@@ -81,10 +81,24 @@ def test_raised_text_and_equations_keep_their_meaning_and_merged_cells_their_col
     def cell(text, span=1):
         return f'<tc><tcPr><gridSpan val="{span}"/></tcPr><p>{run(text)}</p></tc>'
 
-    assert read(docx(run(10) + run(-3, "superscript") + run(" H") + run(2, "subscript"))) == "10^(-3) H_2"
+    assert (
+        read(
+            docx(
+                run(10)
+                + run("-", "superscript")
+                + "<proofErr/>"
+                + run(3, "superscript")
+                + run(" H")
+                + run(2, "subscript")
+            )
+        )
+        == "10^(-3) H_2"
+    )
     half, power = f"<f><num>{run(1)}</num><den>{run(2)}</den></f>", f"<sSup><e>{run('x')}</e><sup>{run(2)}</sup></sSup>"
     equation = f"{run(1)}{half}<d><e>{power}</e><e><rad><deg/><e>{run('ab')}</e></rad></e></d>"
-    assert read(docx(f"<oMath>{equation}</oMath>")) == "1 (1/2)(x^2, √(ab))"
+    assert read(docx(f"<oMath>{equation}</oMath>")) == "1 (1/2)(x^2|√(ab))"
+    binomial = half.replace("<f>", '<f><fPr><type val="noBar"/></fPr>')
+    assert read(docx(f'{half}<d><dPr><sepChr val=";"/></dPr><e>{binomial}</e><e/></d>')) == "(1/2)((1 atop 2);)"
     rows = [cell("a", 2) + cell("c"), f'<trPr><gridBefore val="1"/></trPr>{cell("b")}{cell("c")}']
     assert read(docx("".join(f"<tr>{row}</tr>" for row in rows))) == "a\t\tc\n\tb\tc"
 

@@ -184,12 +184,22 @@ def test_a_photo_is_turned_upright(server):
     assert scores(server, data) == pytest.approx(scores(server, upright), abs=0.05)
 
 
+def claiming(side):
+    """A PNG whose header gives it another size."""
+    png = save(PICTURE)
+    header = b"IHDR" + struct.pack(">II", side, side) + png[24:29]
+    return png[:12] + header + struct.pack(">I", zlib.crc32(header)) + png[33:]
+
+
+def test_images_are_not_counted_without_end(server):
+    body = {"model": "inkling", "messages": user([Chat(server).image(data_url(claiming(8000)))] * 256)}
+    error = server.http.post("/v1/tokenize", json=body).json()["error"]
+    assert error["code"] == "context_length_exceeded" and "its images alone" in error["message"]
+
+
 def test_bad_images_are_refused(server):
     png = save(PICTURE)
-    header = b"IHDR" + struct.pack(">II", 9000, 9000) + png[24:29]
-    assert "9000 by 9000 pixels" in refusal(
-        server, png[:12] + header + struct.pack(">I", zlib.crc32(header)) + png[33:]
-    )
+    assert "9000 by 9000 pixels" in refusal(server, claiming(9000))
     assert "content[0] is damaged" in refusal(server, png[:-99])
     assert "content[0] is damaged" in refusal(server, save(pattern(99, 99), "JPEG")[:-999])
     assert "not a PNG, JPEG, WebP or GIF" in refusal(server, save(PICTURE, "BMP"))

@@ -24,16 +24,16 @@ def tools(count):
 
 def indented():
     """Small as it is sent, and large once a template has indented it."""
-    return [{**tool("a"), "parameters": {"examples": nested(100, [0] * 20_000)}}]
+    return [{**tool("a"), "parameters": {"examples": nested(100, [0] * 50_000)}}]
 
 
-TOO_LONG = r"^prompt is too long: \d+ tokens > 65535 maximum, .* The limit on those is 4194304"
+TOO_LONG = r"^prompt is too long: \d+ tokens > 65535 maximum, .* The limit on those is "
 PAST = {
     "nesting": (lambda api: api.body("Hi") | {"a": nested(120)}, "nested more than 120 levels"),
     "messages": (lambda api: api.body(user("") * 32_769), "32769 messages, and the limit is 32768"),
-    "text": (lambda api: api.body("a" * (4 * MIB + 1)), TOO_LONG),
-    "text in parts": (lambda api: api.body(user([api.text("a" * 1025)] * 4096)), TOO_LONG),
-    "text in tools": (lambda api: api.body("Hi", tools=indented(), choice="none"), TOO_LONG),
+    "text": (lambda api: api.body("a" * (4 * MIB + 1)), TOO_LONG + "4194304"),
+    "text in parts": (lambda api: api.body(user([api.text("a" * 1025)] * 4096)), TOO_LONG + "4194304"),
+    "text in tools": (lambda api: api.body("Hi", tools=indented(), choice="none"), TOO_LONG + "16777216"),
     "tools": (lambda api: api.body("Hi", tools=tools(1025), choice="t0"), "1025 tools, and the limit is 1024"),
     "tool name": (lambda api: api.body("Hi", tools=[tool("a" * 257)]), "1 to 256 bytes"),
     "stop strings": (lambda api: api.body("Hi", stop=["a"] * 65), "65 stop strings, and the limit is 64"),
@@ -55,12 +55,17 @@ def test_a_request_past_a_limit_is_neither_run_nor_counted(scripted, case):
             response = scripted.http.post(path, content=body)
             error = response.json()["error"]
             assert response.status_code == 400 and re.search(cause, error["message"]), (path, error)
-            assert (error.get("code") == "context_length_exceeded") == (cause == TOO_LONG)
+            assert (error.get("code") == "context_length_exceeded") == cause.startswith(TOO_LONG)
 
 
 def test_a_request_at_the_limits_is_taken(scripted):
     body = Chat(scripted).body(user("") * 32_768, tools=tools(1024), choice="t0", stop=["a" * 1024] * 64)
     assert scripted.http.post("/v1/tokenize", json=body | {"a": nested(119)}).json()["count"] > 32_768
+
+
+def test_reasoning_that_the_template_drops_is_not_held_against_a_prompt(scripted):
+    turn = {"role": "assistant", "content": "Yes.", "reasoning_content": "a" * 5 * MIB}
+    assert scripted.text(model="plain", messages=[*user("Hi"), turn, *user(say("Fine."))]) == "Fine."
 
 
 def test_large_requests_have_a_share_of_memory_until_they_end(scripted):

@@ -141,6 +141,7 @@ def test_a_domain_covers_its_subdomains_and_whole_steps_of_a_path(server, site):
 
     for domain in "a.example/wax", "*.a.example/wax/", "https://a.example/wax", " .A.example/wax/*":
         assert (found(allowed_domains=[domain]), found(blocked_domains=[domain])) == (inside, outside)
+    assert found(allowed_domains=["a.example/*/1"]) == inside[1:2]
     many = [f"{n}.example" for n in range(99)] + ["a.example/wax"]
     assert found(allowed_domains=many) == inside
     for name in "allowed_domains", "blocked_domains":
@@ -244,6 +245,19 @@ def test_every_round_and_search_is_reserved_and_charged(server, site):
         response, for_searches, entry = ask(f"poor{searches}", Decimal(prompt + 100 + 500 * searches) / 1000)
         assert response.json()["error"]["type"] == "insufficient_quota" and entry["prompt_tokens"] == prompt
         assert len(site.requests) == searches == 2 * for_searches
+
+
+def test_a_search_whose_results_overflow_the_context_is_not_charged(server, site):
+    site.answer = lambda _: (200, {"results": [{"url": URL, "content": "7" * 800}]})
+    filler = (
+        65_536
+        - 400
+        - server.http.post("/v1/tokenize", json={"messages": user(SEARCH), "web_search": True}).json()["count"]
+    )
+    customer = server.customer("crowded", "--credit", "99")
+    reply = customer.ask("7" * filler + SEARCH, web_search=True, max_tokens=99, ignore_eos=False).json()
+    assert (reply["choices"][0]["finish_reason"], len(site.requests)) == ("length", 1)
+    assert Decimal(customer.usage()["requests"][0]["cost"]) == Decimal(reply["usage"]["total_tokens"]) / 1000
 
 
 def test_a_model_that_is_metered_per_call_charges_for_searches(server, site):

@@ -83,6 +83,11 @@ pub fn unescape(text: &str) -> String {
     plain
 }
 
+/// Roughly the length that [`unescape`] would give.
+pub fn unescaped_len(text: &str) -> usize {
+    text.len() - text.matches(MARK).count() * MARK.len_utf8()
+}
+
 /// Whether a character must reach [`unescape`] as it is.
 pub fn is_escape(character: char) -> bool {
     (MARK..=QUOTED_SEAM).contains(&character)

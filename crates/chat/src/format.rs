@@ -8,6 +8,7 @@ use tallow_sampler::Constraint;
 
 use crate::answer::{CallSyntax, Channels, Place, Utf8Stream};
 use crate::built_in::BuiltIn;
+use crate::control::unescaped_len;
 use crate::dialect::Dialect;
 use crate::guide::{Guide, Signposts};
 use crate::prompt::{Renderer, images};
@@ -88,12 +89,18 @@ impl ChatFormat {
     }
 
     pub fn prompt(&self, request: &Request) -> Result<Prompt> {
-        self.prompt_with(request, None)
+        self.prompt_with(request, None, |_| Ok(()))
     }
 
-    /// For a model that may take images.
-    pub fn prompt_with(&self, request: &Request, images: Option<&dyn ImageFormat>) -> Result<Prompt> {
+    /// For a model that may take images. `admit` may refuse the text by its bytes, before it is tokenized.
+    pub fn prompt_with(
+        &self,
+        request: &Request,
+        images: Option<&dyn ImageFormat>,
+        admit: impl Fn(usize) -> Result<()>,
+    ) -> Result<Prompt> {
         let (text, start, shown) = self.renderer.render(request, &self.vocabulary.control)?;
+        admit(unescaped_len(&text))?;
         let (tokens, images) = match images {
             _ if shown.is_empty() => (self.vocabulary.encode(&text)?, Vec::new()),
             Some(format) => images::encode(&text, shown, format, &self.vocabulary)?,

@@ -8,6 +8,8 @@ const MAX_COLUMNS: usize = 63;
 /// A paragraph is a line. So is a table's row, with tabs between its cells.
 pub fn write(node: Node, text: &mut String) {
     let (start, name) = (text.len(), node.tag_name().name());
+    let parent = node.parent().map_or("", |parent| parent.tag_name().name());
+    let outer_setting = |name| setting(node.parent()?, name);
     let note = |after| attribute(node, "id").map(|id| format!("[^{id}]{after}"));
     let columns = |property| setting(node, property).and_then(|count| count.parse::<usize>().ok());
     let tabs = |count: Option<usize>| "\t".repeat(count.unwrap_or(0).min(MAX_COLUMNS));
@@ -26,37 +28,63 @@ pub fn write(node: Node, text: &mut String) {
         "tr" => *text += &tabs(columns("gridBefore")),
         "nary" => *text += setting(node, "chr").unwrap_or("∫"),
         "d" => *text += setting(node, "begChr").unwrap_or("("),
-        // An equation's brackets and matrices hold their terms side by side.
+        "r" if let Some(mark) = script_mark(node) => return write_script(node, mark, text),
+        // The terms within an equation's brackets, and a matrix's rows and cells.
         "e" | "mr" if node.prev_sibling_element().is_some_and(|last| last.tag_name() == node.tag_name()) => {
-            *text += if name == "e" { ", " } else { "; " };
+            *text += match name {
+                _ if parent == "d" => outer_setting("sepChr").unwrap_or("|"),
+                "mr" => "; ",
+                _ => ", ",
+            };
         }
         _ => {}
     }
     node.children().for_each(|child| write(child, text));
-    let parent = node.parent().map_or("", |parent| parent.tag_name().name());
-    match (name, setting(node, "vertAlign")) {
-        ("p", _) => text.push('\n'),
-        ("tc", _) => {
+    match name {
+        "p" => text.push('\n'),
+        "tc" => {
             let cell = text.split_off(start);
             *text += &cell.trim_end().replace(['\n', '\t'], " ");
             *text += &tabs(columns("gridSpan").max(Some(1)));
         }
-        ("tr", _) if text.len() > start => {
+        "tr" if text.len() > start => {
             text.pop();
             text.push('\n');
         }
-        ("r", _) if text[start..].starts_with("[^") => {}
-        ("sup", _) | ("r", Some("superscript")) => group(text, start, "^", ""),
-        ("sub", _) | ("r", Some("subscript")) => group(text, start, "_", ""),
-        ("num", _) => group(text, start, "", "/"),
-        ("den", _) => group(text, start, "", ""),
-        ("deg", _) => group(text, start, "root ", " of "),
-        ("e", _) if parent == "rad" => group(text, start, "√", ""),
-        ("e", _) if parent == "nary" => group(text, start, " ", ""),
-        // Or 1½ would read as 11/2.
-        ("f", _) if text[..start].ends_with(char::is_alphanumeric) => group(text, start, " ", ""),
-        ("d", _) => *text += setting(node, "endChr").unwrap_or(")"),
+        "sup" => group(text, start, "^", ""),
+        "sub" => group(text, start, "_", ""),
+        "num" => group(text, start, "", if outer_setting("type") == Some("noBar") { " atop " } else { "/" }),
+        "den" => group(text, start, "", ""),
+        "deg" => group(text, start, "root ", " of "),
+        "e" if parent == "rad" => group(text, start, "√", ""),
+        "e" if parent == "nary" => group(text, start, " ", ""),
+        // Or 1½ would read as 11/2, and ½x as 1/2x.
+        "f" if text[..start].ends_with(char::is_numeric) => group(text, start, " ", ""),
+        "f" => group(text, start, "", ""),
+        "d" => *text += setting(node, "endChr").unwrap_or(")"),
         _ => {}
+    }
+}
+
+/// What shows that a run is raised or lowered.
+fn script_mark(run: Node) -> Option<&'static str> {
+    match setting(run, "vertAlign").filter(|_| run.tag_name().name() == "r")? {
+        "superscript" => Some("^"),
+        "subscript" => Some("_"),
+        _ => None,
+    }
+}
+
+/// Word splits runs anywhere, so the first of several that are alike writes them all.
+fn write_script(run: Node, mark: &str, text: &mut String) {
+    let (start, is_alike) = (text.len(), |other: &Node| script_mark(*other) == Some(mark));
+    if run.prev_siblings().skip(1).find(Node::has_children).as_ref().is_some_and(is_alike) {
+        return;
+    }
+    let runs = run.next_siblings().filter(Node::has_children).take_while(is_alike);
+    runs.flat_map(|run| run.children()).for_each(|child| write(child, text));
+    if !text[start..].starts_with("[^") {
+        group(text, start, mark, "");
     }
 }
 

@@ -37,10 +37,11 @@ impl Received {
         &self.bytes
     }
 
-    /// For a parsed body that must now wait on other hosts or processes, and would hold up other accounts' uploads.
-    pub fn leave_narrow_lanes(&mut self) {
+    /// For a parsed body that must now wait on other hosts or processes, and would hold up other accounts' uploads. It
+    /// keeps only the places that its text needs.
+    pub fn shrink_to(&mut self, text_bytes: usize) {
         self.bytes = Vec::new();
-        self.places.truncate(1);
+        self.places.truncate(lanes_for(text_bytes));
     }
 }
 
@@ -71,7 +72,7 @@ impl Intake {
         ))
     }
 
-    /// For a body that takes `bytes` once it is parsed. Any part of that may be kept until its reply has ended.
+    /// For a parsed body, any part of which may be kept until its reply has ended, or for a large reply.
     pub fn hold(&self, account: &Account, bytes: usize) -> Result<Option<Share>> {
         let full = || Error::new(ErrorKind::Overloaded, "too many large requests are under way");
         (bytes >= MEMORY.0).then(|| self.memory.take_now(account.name().into(), bytes).ok_or_else(full)).transpose()
@@ -79,14 +80,17 @@ impl Intake {
 
     /// Places go by the bytes that have come, so merely announcing a large body holds up nobody.
     async fn take_places(&self, account: &Account, received: &mut Received) -> Result<()> {
-        let needed = LANES.partition_point(|&(size, ..)| size <= received.bytes.len());
-        for lane in &self.lanes[received.places.len()..needed] {
+        for lane in &self.lanes[received.places.len()..lanes_for(received.bytes.len())] {
             let place = lane.take(account.name().into(), 1, Instant::now() + READ_TIME).await;
             let busy = || Error::new(ErrorKind::Overloaded, "too many request bodies are being read");
             received.places.push(place.ok_or_else(busy)?);
         }
         Ok(())
     }
+}
+
+fn lanes_for(bytes: usize) -> usize {
+    LANES.partition_point(|&(size, ..)| size <= bytes)
 }
 
 fn too_slow(has_stalled: bool) -> Error {

@@ -1,9 +1,10 @@
 //! The endpoints that take a conversation, in any format.
 
 use std::convert::Infallible;
+use std::sync::Arc;
 use std::time::Duration;
 
-use axum::body::Body;
+use axum::body::{Body, Bytes};
 use axum::extract::State;
 use axum::http::header;
 use axum::response::{IntoResponse, Response};
@@ -53,11 +54,26 @@ pub async fn count<F: Format>(
     State(app): State<App>,
     Extension(account): Extension<Account>,
     body: Body,
-) -> Result<Json<F::Count>, Refusal> {
-    let count = |service: &Service, account: &Account, asked: Asked<F>| {
-        Ok(F::count(service.tokenize(account, asked.model, asked.request)?, asked.model.card.is_profile()))
+) -> Result<Response, Refusal> {
+    let intake = Arc::clone(&app.intake);
+    let count = move |service: &Service, account: &Account, asked: Asked<F>| {
+        let count = F::count(service.tokenize(account, asked.model, asked.request)?, asked.model.card.is_profile());
+        let json = serde_json::to_vec(&count).map_err(Error::internal)?;
+        Ok(Bytes::from_owner(Held { _memory: intake.hold(account, json.len())?, json }))
     };
-    Ok(Json(with_body(app, account, body, count).await?))
+    Ok(([(header::CONTENT_TYPE, "application/json")], with_body(app, account, body, count).await?).into_response())
+}
+
+/// A list of tokens can be large, and stays in memory until its client has read it.
+struct Held {
+    json: Vec<u8>,
+    _memory: Option<Share>,
+}
+
+impl AsRef<[u8]> for Held {
+    fn as_ref(&self) -> &[u8] {
+        &self.json
+    }
 }
 
 /// Reads a body, and then parses it and works on it where blocking is allowed.
@@ -75,7 +91,7 @@ async fn with_body<F: Format, T: Send + 'static>(
         let (request, writer) = body.translate(&model.card.id)?;
         let memory = app.intake.hold(&account, bytes)?;
         if request.attachments().next().is_some() {
-            received.leave_narrow_lanes();
+            received.shrink_to(request.text_bytes());
         }
         work(&app.service, &account, Asked { model, request, writer, is_streamed, memory })
     };

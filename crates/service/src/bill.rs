@@ -19,7 +19,7 @@ pub struct Bill {
     price: Option<Price>,
     search_price: Option<Money>,
     /// What the searches so far have cost.
-    searches: Money,
+    pub searches: Money,
     reservation: Option<Reservation>,
     /// For searches, and for the prompts of the rounds after them.
     further: Vec<Reservation>,

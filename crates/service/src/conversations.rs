@@ -78,9 +78,9 @@ mod tests {
     #[test]
     fn conversations_with_images_push_out_only_each_other() {
         let (conversations, scope) = (Conversations::default(), CacheScope::for_account("a"));
-        let image = Image { bytes: vec![0; MAX_BYTES / 2], digest: [0; 32], width: 1, height: 1 };
+        let image = Image { bytes: vec![0; MAX_BYTES / 3], digest: [0; 32], width: 1, height: 1 };
         let image = Content(vec![Part::Image(image.into())]);
-        let contents = [("words", "Hi".into()), ("first", image.clone()), ("second", image)];
+        let contents = [("words", "Hi".into()), ("first", image.clone()), ("second", image.clone()), ("third", image)];
         for (id, content) in contents.clone() {
             conversations.keep(scope, id.into(), [Message::User(content)].into());
         }
@@ -89,6 +89,6 @@ mod tests {
             request.memory.recall = Some(id.into());
             conversations.recall(scope, &mut request).is_ok()
         });
-        assert_eq!(is_kept, [true, false, true]);
+        assert_eq!(is_kept, [true, false, true, true]);
     }
 }

@@ -3,7 +3,9 @@
 use std::num::NonZeroUsize;
 use std::ops::RangeInclusive;
 
-use tallow_chat::{Answer, Error, ErrorKind, ImageFormat, Message, Prompt, Request, Result, Sampling, Scope, Shape};
+use tallow_chat::{
+    Answer, Error, ErrorKind, ImageFormat, Message, Part, Prompt, Request, Result, Sampling, Scope, Shape,
+};
 use tallow_engine::{CacheScope, Job, Settings};
 
 use crate::model::Runner;
@@ -13,6 +15,8 @@ const DEFAULT_MAX_TOKENS: usize = 4096;
 /// The limit on a request's text, for each token of the context and in all. Prose takes about four.
 const TEXT_BYTES_PER_TOKEN: usize = 16;
 const TEXT_BYTES: RangeInclusive<usize> = 4 << 20..=16 << 20;
+/// How many are counted in a prompt that is too long to run.
+const IMAGE_TOKENS: usize = 1 << 20;
 
 /// Also puts the card's own settings into the request.
 pub fn check(
@@ -26,19 +30,20 @@ pub fn check(
     }
     request.check(runner.engine.vocab_size())?;
     let shape = runner.format.shape(request, Scope(scope.key()))?;
-    check_length(request.text_bytes(), runner.engine.context_length()).map(|()| shape)
+    // The closer limit waits for the template, which may drop much of this.
+    check_text(request.text_bytes(), *TEXT_BYTES.end(), runner.engine.context_length()).map(|()| shape)
 }
 
-/// Tokenizing is most of the cost of a refusal, so text that is far too long is refused by its size. Agents know the
-/// first part of the message, and shorten their history by it.
-fn check_length(bytes: usize, context: usize) -> Result<()> {
-    let limit = (context * TEXT_BYTES_PER_TOKEN).clamp(*TEXT_BYTES.start(), *TEXT_BYTES.end());
-    if bytes <= limit {
-        return Ok(());
-    }
-    let estimate = tallow_engine::Error::PromptTooLong { tokens: context.max(bytes / 4), maximum: context - 1 };
-    let message = format!("{estimate}, as estimated from its {bytes} bytes of text. The limit on those is {limit}");
-    Err(Error::new(ErrorKind::PromptTooLong, message))
+/// Tokenizing is most of the cost of a refusal, so text that is far too long is refused by its size.
+fn check_text(bytes: usize, limit: usize, context: usize) -> Result<()> {
+    let how = || format!("as estimated from its {bytes} bytes of text. The limit on those is {limit}");
+    if bytes <= limit { Ok(()) } else { Err(too_long(bytes / 4, context, &how())) }
+}
+
+/// Agents know the first part of the message, and shorten their history by it.
+fn too_long(tokens: usize, context: usize, how: &str) -> Error {
+    let first_part = tallow_engine::Error::PromptTooLong { tokens: tokens.max(context), maximum: context - 1 };
+    Error::new(ErrorKind::PromptTooLong, format!("{first_part}, {how}"))
 }
 
 fn apply_profile(card: &Card, request: &mut Request) -> Result<()> {
@@ -59,7 +64,15 @@ fn apply_profile(card: &Card, request: &mut Request) -> Result<()> {
 }
 
 pub fn prompt(model: &ServedModel, request: &Request) -> Result<Prompt> {
-    model.format().prompt_with(request, model.runner.sight.as_ref().map(|sight| sight as &dyn ImageFormat))
+    let (context, sight) = (model.context_length(), model.runner.sight.as_ref().map(|sight| sight as &dyn ImageFormat));
+    let layout = |part: &Part| if let Part::Image(image) = part { Some(sight?.layout(image)) } else { None };
+    let rows =
+        request.messages.iter().flat_map(Message::parts).filter_map(layout).flatten().map(|(_, rows)| rows).sum();
+    if rows > context.max(IMAGE_TOKENS) {
+        return Err(too_long(rows, context, "counting its images alone"));
+    }
+    let limit = (context * TEXT_BYTES_PER_TOKEN).clamp(*TEXT_BYTES.start(), *TEXT_BYTES.end());
+    model.format().prompt_with(request, sight, |bytes| check_text(bytes, limit, context))
 }
 
 /// For a request that has been checked, and whose attachments have been read.

@@ -37,7 +37,6 @@ pub struct Research {
 /// Puts the tool among the request's own, or withdraws the offer if it can't be met.
 pub fn offer(request: &mut Request, is_set_up: bool) -> Result<()> {
     let Some(search) = request.web_search.take() else { return Ok(()) };
-    domains(&search)?;
     let (is_alone, is_taken) =
         (request.all_tools().next().is_none(), request.all_tools().any(|tool| tool.name.is(WebSearch::NAME)));
     // Codex always offers it, so it is skipped among others. Alone or forced, a plain answer would pass for results.
@@ -46,6 +45,7 @@ pub fn offer(request: &mut Request, is_set_up: bool) -> Result<()> {
         (false, _) if is_needed => return Err(Error::invalid("web search is not set up on this server")),
         (_, true) if is_needed => return Err(Error::invalid("web search here needs external_web_access")),
         (true, false) if !is_taken => {
+            domains(&search)?;
             if search.is_forced {
                 request.tool_choice = ToolChoice::Named(WebSearch::NAME.into());
             }

@@ -1,5 +1,5 @@
-//! What accounts keep in memory, within one bound. Room is made by whoever has the most, so none can push out another
-//! that has less.
+//! What accounts keep in memory, within one bound. Room is made by whoever has the most, so an account can push out
+//! another that has less only for its one latest value.
 
 use std::collections::HashMap;
 use std::sync::{Mutex, PoisonError};
@@ -41,20 +41,22 @@ impl<T: Clone> Shelves<T> {
         Some(item.value.clone())
     }
 
-    /// `id` must be new.
+    /// `id` must be new. The value is sure of a place, unless it would take over half of all the room.
     pub fn insert(&self, scope: CacheScope, id: String, value: T, bytes: usize) {
-        if bytes > self.max_bytes {
+        if bytes > self.max_bytes / 2 {
             return;
         }
         let mut shelves = self.by_account.lock().unwrap_or_else(PoisonError::into_inner);
+        shelves.values_mut().for_each(Shelf::expire);
+        while shelves.values().map(|shelf| shelf.bytes).sum::<usize>() + bytes > self.max_bytes {
+            let stocked = shelves.iter_mut().filter(|(_, shelf)| !shelf.items.is_empty());
+            let fullest = stocked.max_by_key(|(owner, shelf)| shelf.bytes + if **owner == scope { bytes } else { 0 });
+            fullest.into_iter().for_each(|(_, shelf)| shelf.drop_oldest());
+        }
+        shelves.retain(|_, shelf| !shelf.items.is_empty());
         let own = shelves.entry(scope).or_insert_with(|| Shelf { bytes: 0, items: LruCache::new_unbounded() });
         own.items.insert(id, Item { value, bytes, last_use: Instant::now() });
         own.bytes += bytes;
-        shelves.values_mut().for_each(Shelf::expire);
-        while shelves.values().map(|shelf| shelf.bytes).sum::<usize>() > self.max_bytes {
-            shelves.values_mut().max_by_key(|shelf| shelf.bytes).into_iter().for_each(Shelf::drop_oldest);
-        }
-        shelves.retain(|_, shelf| !shelf.items.is_empty());
     }
 }
 
@@ -84,7 +86,12 @@ mod tests {
         fill(quiet, 0..3);
         assert_eq!(kept(busy), [0, 4, 5, 6, 7, 8, 9]);
         fill(busy, 10..50);
-        shelves.insert(quiet, "3".into(), 3, 101);
+        shelves.insert(quiet, "3".into(), 3, 51);
         assert_eq!((kept(quiet), kept(busy)), (vec![0, 1, 2], (43..50).collect()));
+        let newcomer = CacheScope::for_account("newcomer");
+        for id in 0..2 {
+            shelves.insert(newcomer, id.to_string(), id, 40);
+        }
+        assert_eq!((kept(newcomer), kept(quiet).len(), kept(busy).len()), (vec![1], 3, 3));
     }
 }

@@ -15,7 +15,7 @@ pub struct Domains {
 struct Site {
     /// Starts with a dot.
     host: String,
-    /// Ends with a slash.
+    /// Ends with a slash. One `*` in it stands for anything.
     path: String,
 }
 
@@ -31,13 +31,19 @@ impl Domains {
 
     /// What asks an engine for the allowed sites, at the end of a query.
     pub(crate) fn operators(&self) -> String {
-        let operator = |Site { host, path }: &Site| format!(" site:{}{}", &host[1..], path.trim_end_matches('/'));
+        let operator = |Site { host, path }: &Site| {
+            let path = path.split('*').next().unwrap_or_default();
+            format!(" site:{}{}", &host[1..], path.trim_end_matches('/'))
+        };
         self.allowed.iter().map(operator).collect::<Vec<_>>().join(" OR")
     }
 
     pub(crate) fn admit(&self, url: &Url) -> bool {
         let page = Site::of(url);
-        let covers = |site: &Site| page.host.ends_with(&site.host) && page.path.starts_with(&site.path);
+        let covers = |site: &Site| {
+            let (start, rest) = site.path.split_once('*').unwrap_or((&site.path, ""));
+            page.host.ends_with(&site.host) && page.path.strip_prefix(start).is_some_and(|own| own.contains(rest))
+        };
         (self.allowed.is_empty() || self.allowed.iter().any(covers)) && !self.blocked.iter().any(covers)
     }
 }
@@ -54,7 +60,8 @@ impl Site {
         }
         let bare = domain.trim().rsplit("://").next().unwrap_or_default().trim_start_matches("*.");
         let bare = bare.strip_suffix("/*").unwrap_or(bare);
-        let url = Url::parse(&format!("http://{bare}")).ok().filter(|_| !bare.contains(['*', ',']));
-        url.map(|url| Self::of(&url)).ok_or_else(|| format!("`{domain}` is not a domain, such as example.com/news"))
+        let site = Url::parse(&format!("http://{bare}")).ok().map(|url| Self::of(&url));
+        let site = site.filter(|site| !site.host.contains(['*', ',']) && site.path.matches('*').count() < 2);
+        site.ok_or_else(|| format!("`{domain}` is not a domain, such as example.com/news"))
     }
 }

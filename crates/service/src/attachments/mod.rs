@@ -1,17 +1,18 @@
 //! Turns a request's attachments into images and text, within limits on their number, size and time.
 
+mod clock;
 mod reader;
 
 use std::sync::Arc;
 use std::time::Duration;
 
+use clock::Clock;
 use futures::{StreamExt, stream};
 use reader::Reader;
-use tallow_chat::{Attachment, Error, ErrorKind, Image, Message, Part, Payload, Request, Result, at_most};
+use tallow_chat::{Attachment, Error, Image, Message, Part, Payload, Request, Result, at_most};
 use tallow_engine::CacheScope;
 use tallow_media::{FileReader, MAX_TEXT_BYTES, is_image};
 use tallow_web::Fetcher;
-use tokio::time::{Instant, timeout_at};
 
 use crate::{ServedModel, Share, Shares};
 
@@ -40,7 +41,7 @@ pub struct Lease {
     pub held_bytes: Share,
     /// By their places in the request. Only their headers have been read.
     images: Vec<(String, Arc<Image>)>,
-    deadline: Instant,
+    clock: Clock,
 }
 
 /// What can be refused without reading anything.
@@ -69,24 +70,24 @@ impl Attachments {
         if parts.is_empty() {
             return Ok(None);
         }
-        let deadline = Instant::now() + self.time_limit;
-        let busy = || Error::new(ErrorKind::Overloaded, "too many images and files are being worked on");
+        let mut clock = Clock::start(self.time_limit);
         let bytes = parts.iter().map(|part| part.bytes()).sum::<usize>() + usize::from(fetches) * MAX_FETCHED_BYTES;
-        let mut held_bytes = self.held_bytes.take(scope, bytes, deadline).await.ok_or_else(busy)?;
-        timeout_at(deadline, self.fetch(&mut parts)).await.map_err(|_| self.too_slow())??;
+        let mut held_bytes = clock.take(&self.held_bytes, scope, bytes).await?;
+        clock.run(self.fetch(&mut parts)).await?;
 
-        let turn = self.readers.take(scope, 1, deadline).await.ok_or_else(busy)?;
-        let images = timeout_at(deadline, self.replace(scope, parts)).await.map_err(|_| self.too_slow())??;
+        let turn = clock.take(&self.readers, scope, 1).await?;
+        let images = clock.run(self.replace(scope, parts)).await?;
         held_bytes.shrink_to(images.iter().map(|(_, image)| image.bytes.len()).sum());
-        Ok(Some(Lease { _turn: turn, held_bytes, images, deadline }))
+        Ok(Some(Lease { _turn: turn, held_bytes, images, clock }))
     }
 
     /// Finds a damaged image while the request can still be refused. It is the costly part, and blocks.
     pub fn try_images(&self, scope: CacheScope, lease: &Lease) -> Result<()> {
-        lease.images.iter().try_for_each(|(place, image)| match Instant::now() < lease.deadline {
-            true => self.reader.try_image(scope, image).map_err(|error| refusal(place, &error)),
-            false => Err(self.too_slow()),
-        })
+        for (place, image) in lease.images.iter().filter(|(_, image)| !self.reader.is_whole(scope, image)) {
+            lease.clock.check()?;
+            self.reader.try_image(scope, image).map_err(|error| refusal(place, &error))?;
+        }
+        Ok(())
     }
 
     async fn fetch(&self, parts: &mut [&mut Part]) -> Result<()> {
@@ -127,10 +128,6 @@ impl Attachments {
         }
         Ok(images)
     }
-
-    fn too_slow(&self) -> Error {
-        Error::invalid(format!("the images and files took over {:?} to fetch and read", self.time_limit))
-    }
 }
 
 fn refusal(place: &str, error: &tallow_media::Error) -> Error {
@@ -167,7 +164,9 @@ mod tests {
         for payload in [url, pdf.clone()] {
             assert_eq!(refusal(payload).await, "the images and files took over 100ms to fetch and read");
         }
-        let _turns = attachments.readers.take_now(scope, READERS);
-        assert_eq!(refusal(pdf).await, "too many images and files are being worked on");
+        let turns = attachments.readers.take_now(scope, READERS);
+        let never_read = refusal(pdf.clone()).await;
+        let (read_late, ()) = futures::join!(refusal(pdf), async { drop(turns) });
+        assert_eq!([never_read, read_late], ["too many images and files are being worked on"; 2]);
     }
 }

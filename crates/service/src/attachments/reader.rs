@@ -40,12 +40,13 @@ impl Reader {
         }
     }
 
+    /// Whether it has been tried before, and decoded.
+    pub fn is_whole(&self, scope: CacheScope, image: &Image) -> bool {
+        self.whole_images.get(&(scope, image.digest)).is_some()
+    }
+
     pub fn try_image(&self, scope: CacheScope, image: &Image) -> Result<()> {
-        if self.whole_images.get(&(scope, image.digest)).is_none() {
-            decode_image(&image.bytes)?;
-            self.whole_images.insert((scope, image.digest), ());
-        }
-        Ok(())
+        decode_image(&image.bytes).map(|_| self.whole_images.insert((scope, image.digest), ()))
     }
 
     async fn text(&self, scope: CacheScope, bytes: &[u8], charset: Option<&str>) -> Result<Arc<str>> {

@@ -26,13 +26,18 @@ impl Run {
     pub(super) async fn begin_round(&mut self, sender: &Sender) -> Result<bool> {
         let Some(research) = &mut self.research else { return Ok(false) };
         let Some(max_tokens) = research.tokens_left(self.earlier, self.answer.usage) else { return Ok(false) };
+        let before = (self.earlier.searches, self.bill.searches);
         for (id, query) in std::mem::take(&mut research.asked) {
             self.search(id, query, sender).await?;
         }
         let Some(research) = &self.research else { return Ok(false) };
         let (prepare, model) = (research.next_round(max_tokens), research.model.clone());
         let (job, answer) = match tokio::task::spawn_blocking(prepare).await.map_err(Error::internal)? {
-            Err(Error { kind: ErrorKind::PromptTooLong, .. }) => return Ok(false),
+            Err(Error { kind: ErrorKind::PromptTooLong, .. }) => {
+                // Only now is it known that the results don't fit, and what the model can't read is not charged.
+                (self.earlier.searches, self.bill.searches) = before;
+                return Ok(false);
+            }
             prepared => prepared?,
         };
         self.bill.reserve_round(job.prompt.len()).await?;
