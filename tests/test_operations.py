@@ -136,7 +136,7 @@ def test_the_router_in_a_program_with_its_own_authentication(tmp_path):
 
 
 def test_the_gauges_that_gateways_read(tmp_path):
-    model = checkpoint("llama-f32", tmp_path / "tiny")
+    model = checkpoint("llama-f32", tmp_path / 'ti"ny')
     with Server(tmp_path, model, "--device", "reference", "--kv-cache", "400kB") as server:
 
         def gauges():
@@ -144,7 +144,7 @@ def test_the_gauges_that_gateways_read(tmp_path):
             found = {family.name: family.samples for family in families if family.name.startswith("vllm:")}
             names = "num_requests_waiting", "num_requests_running", "kv_cache_usage_perc"
             assert [[sample.labels for sample in samples] for samples in found.values()] == [
-                [{"model_name": "tiny"}]
+                [{"model_name": 'ti"ny'}]
             ] * 3
             return tuple(found[f"vllm:{name}"][0].value for name in names)
 

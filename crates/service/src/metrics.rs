@@ -65,7 +65,7 @@ impl Default for Metrics {
 
 impl Metrics {
     pub fn of(&self, model: &str) -> Meters {
-        let model = vec![("model", escape(model))];
+        let model = vec![("model", model.to_owned())];
         let [queued, running] = self.gauges.each_ref().map(|family| family.get_or_create_owned(&model));
         let [queue_seconds, first_token_seconds, token_seconds, cache_hit_ratio] =
             self.histograms.each_ref().map(|family| family.get_or_create_owned(&model));
@@ -94,7 +94,7 @@ impl Metrics {
     /// The gauges that gateways choose a replica by, under the names that they know. A gateway reads one series of each,
     /// so they are for the whole server, and bear the default model's name.
     fn load(&self, models: &[ServedModel]) -> Registry {
-        let name = models.first().map(|model| ("model_name".into(), escape(&model.card.id).into()));
+        let name = models.first().map(|model| ("model_name".into(), model.card.id.clone().into()));
         let mut registry = Registry::with_labels(name.into_iter());
         let sum = |count: fn(Meters) -> Gauge| {
             models.iter().map(|model| count(self.of(&model.card.id)).get()).sum::<i64>() as f64
@@ -117,16 +117,11 @@ fn drafts(models: &[ServedModel]) -> Registry {
     for model in models.iter().filter(|model| !model.card.is_profile()) {
         let tally = model.runner.engine.drafts();
         for (kind, count) in [("drafted", tally.drafted()), ("accepted", tally.accepted())] {
-            tokens.get_or_create(&vec![("model", escape(&model.card.id)), ("kind", kind.into())]).inc_by(count);
+            tokens.get_or_create(&vec![("model", model.card.id.clone()), ("kind", kind.into())]).inc_by(count);
         }
     }
     registry.register("draft_tokens", "Tokens computed on a guess, and those that were right", tokens);
     registry
-}
-
-/// The encoder writes a label's value as it is.
-fn escape(value: &str) -> String {
-    value.replace('\\', r"\\").replace('"', r#"\""#).replace('\n', r"\n")
 }
 
 impl Meters {

@@ -128,7 +128,7 @@ impl Loaded {
 
     pub fn serve(self, cache_tokens: usize) -> Result<ServedModel, tallow_engine::Error> {
         let Self { model, draft, backend, card, text: TextSide { format, sampling }, tower, image_cache_bytes } = self;
-        let created = std::time::UNIX_EPOCH.elapsed().map_or(0, |elapsed| elapsed.as_secs() as i64);
+        let created = tallow_ledger::now();
         let (draft, glossary) = draft.unzip();
         let speculation = Speculation { model: draft, glossary, tokens: card.draft_tokens };
         let engine = Engine::start_with(model, backend.as_ref(), cache_tokens, speculation)?;
