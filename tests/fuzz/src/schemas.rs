@@ -10,7 +10,7 @@ use crate::grammar_tests::{END, TOKENS, Walker, for_answer, for_arguments, start
 use crate::{in_repository, listing};
 
 /// Parts of the keywords that may be left to the final check.
-const PARTLY_HELD: [&str; 12] = [
+const PARTLY_HELD: [&str; 13] = [
     "oneOf",
     "not",
     "if",
@@ -21,6 +21,7 @@ const PARTLY_HELD: [&str; 12] = [
     "pattern",
     "format",
     "multipleOf",
+    "minProperties",
     "Ref",
     "schema",
 ];
