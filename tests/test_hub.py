@@ -165,7 +165,8 @@ def test_an_edit_in_the_cache_is_set_aside(hub, serve, files, tmp_path):
 def test_quantization_settings_in_a_file_of_their_own_are_seen(hub, serve, tmp_path):
     files = {path.name: path.read_bytes() for path in checkpoint("awq", tmp_path / "awq").iterdir()}
     config = json.loads(files["config.json"])
-    settings = json.dumps(config.pop("quantization_config")).encode()
+    del config["quantization_config"]
+    settings = json.dumps({"zero_point": True, "q_group_size": 32, "w_bit": 4, "version": "GEMM"}).encode()
     hub.push(files | {"config.json": json.dumps(config).encode(), "quant_config.json": settings})
     assert serve()
 

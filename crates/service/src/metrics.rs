@@ -1,5 +1,6 @@
 //! Figures for Prometheus. No label comes from a client, so their number is fixed.
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use prometheus_client::encoding::text::{encode, encode_registry};
@@ -18,6 +19,7 @@ pub struct Metrics {
     registry: Registry,
     requests: Family<Labels, Counter>,
     tokens: Family<Labels, Counter>,
+    draft_tokens: Family<Labels, Counter>,
     gauges: [Family<Labels, Gauge>; 2],
     histograms: [Family<Labels, Histogram>; 4],
 }
@@ -48,6 +50,7 @@ impl Default for Metrics {
         Self {
             requests: add(&mut registry, "requests", "Requests that have ended", Family::default()),
             tokens: add(&mut registry, "tokens", "Their tokens; the prompt's include the cached", Family::default()),
+            draft_tokens: add(&mut registry, "draft_tokens", "Tokens guessed, and guessed right", Family::default()),
             gauges: [
                 add(&mut registry, "queued_requests", "Requests waiting for their first step", Family::default()),
                 add(&mut registry, "running_requests", "Requests past their first step", Family::default()),
@@ -85,10 +88,21 @@ impl Metrics {
 
     /// In OpenMetrics' text format.
     pub fn text(&self, models: &[ServedModel]) -> Result<String, std::fmt::Error> {
+        self.copy_drafts(models);
         let mut text = String::new();
         encode_registry(&mut text, &self.registry)?;
-        encode_registry(&mut text, &drafts(models))?;
         encode(&mut text, &self.load(models)).map(|()| text)
+    }
+
+    /// Engines count these themselves. A profile's are its base's.
+    fn copy_drafts(&self, models: &[ServedModel]) {
+        for model in models.iter().filter(|model| !model.card.is_profile()) {
+            let tally = model.runner.engine.drafts();
+            for (kind, count) in [("drafted", tally.drafted()), ("accepted", tally.accepted())] {
+                let labels = vec![("model", model.card.id.clone()), ("kind", kind.into())];
+                self.draft_tokens.get_or_create(&labels).inner().fetch_max(count, Relaxed);
+            }
+        }
     }
 
     /// The gauges that gateways choose a replica by, under the names that they know. A gateway reads one series of each,
@@ -109,19 +123,6 @@ impl Metrics {
         }
         registry
     }
-}
-
-/// Engines count these themselves. A profile's are its base's.
-fn drafts(models: &[ServedModel]) -> Registry {
-    let (mut registry, tokens) = (Registry::with_prefix("tallow"), Family::<Labels, Counter>::default());
-    for model in models.iter().filter(|model| !model.card.is_profile()) {
-        let tally = model.runner.engine.drafts();
-        for (kind, count) in [("drafted", tally.drafted()), ("accepted", tally.accepted())] {
-            tokens.get_or_create(&vec![("model", model.card.id.clone()), ("kind", kind.into())]).inc_by(count);
-        }
-    }
-    registry.register("draft_tokens", "Tokens computed on a guess, and those that were right", tokens);
-    registry
 }
 
 impl Meters {
