@@ -56,8 +56,8 @@ pub fn resolve(name: &str) -> Result<(Card, Source)> {
 
 /// What is served when no model is named. It goes by its hub id.
 pub fn default_model() -> Result<(Card, Source)> {
-    let card = Card::parse(include_str!("../../../models/smollm3-3b.toml"))?;
-    locate(Card { id: card.source.clone(), ..card }, Path::new(""))
+    let card = catalog::CARDS.iter().find(|card| card.id == "smollm3-3b").context("the catalog has no default")?;
+    locate(Card { id: card.source.clone(), ..card.clone() }, Path::new(""))
 }
 
 /// Resolves every name, and adds the base of each profile if it is not among them.
