@@ -22,12 +22,14 @@ pub fn invent_matrix(form: Form, outputs: usize, inputs: usize) -> Result<Weight
                 // Even codes are never NaN.
                 Levels::E4m3 => (0, 256, 0xfefe_fefe),
             };
+            let scale = half::f16::from_f32(size / largest as f32).to_f32();
             Weights::Grouped(Grouped {
                 levels,
                 outputs,
                 group_of_input: Grouped::consecutive(inputs, inputs.div_ceil(groups)),
                 codes: noise(outputs * levels.bits().words(inputs)).map(|word| word & keep).collect(),
-                scales: vec![half::f16::from_f32(size / largest as f32).to_f32(); outputs * groups],
+                // Integer levels have a mean below zero. With one sign, it would make all tokens' activations alike.
+                scales: noise(outputs * groups).map(|word| scale.copysign(word as i32 as f32)).collect(),
                 zeros: vec![zero; outputs * groups],
             })
         }
