@@ -3,12 +3,12 @@
 #   docker build --file deploy/Dockerfile --target cuda --tag tallow:cuda .
 #   docker build --file deploy/Dockerfile --target router --tag tallow:router .
 
-FROM rust:1.95-trixie AS build-cpu
+FROM rust:1.100-trixie AS build-cpu
 WORKDIR /source
 COPY . .
 RUN cargo build --locked --release --bin tallow
 
-FROM rust:1.95-trixie AS build-cuda
+FROM rust:1.100-trixie AS build-cuda
 RUN apt-get update && apt-get install --yes --no-install-recommends python3-venv && rm -rf /var/lib/apt/lists/*
 RUN python3 -m venv /venv && /venv/bin/pip install --no-cache-dir --no-deps --target /nccl nvidia-nccl-cu13==2.32.3
 WORKDIR /source

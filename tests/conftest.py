@@ -70,7 +70,7 @@ def api(request, scripted):
 @pytest.fixture(scope="session")
 def node_modules():
     if not shutil.which("npm"):
-        pytest.skip("needs Node.js")
+        pytest.skip("needs Node.js 26")
     folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tallow/node"
     folder.mkdir(parents=True, exist_ok=True)
     shutil.copy(ROOT / "tests/javascript/package.json", folder)

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from harness import Exited, Server, binary, checkpoint, tallow, write_cards
 from hub import STRANGERS_TOKEN, TOKEN, Hub
-from huggingface_hub import errors, get_hf_file_metadata, hf_hub_download, hf_hub_url, snapshot_download
+from huggingface_hub import constants, errors, get_hf_file_metadata, hf_hub_download, hf_hub_url, snapshot_download
 
 WEIGHTS = "model.safetensors"
 OFFLINE = {"HF_HUB_OFFLINE": "1"}
@@ -29,6 +29,8 @@ def hub(files, tmp_path, monkeypatch):
         hub.commit = hub.push(files | {"consolidated.safetensors": b"spare", "onnx/config.json": b"{}"}, "v1")
         for name in [name for name in os.environ if name.startswith(("HF_", "HUGGING"))]:
             monkeypatch.delenv(name)
+        # The reference client has read this one already.
+        monkeypatch.setattr(constants, "HF_HUB_ETAG_TIMEOUT", constants.DEFAULT_ETAG_TIMEOUT)
         monkeypatch.setenv("HF_ENDPOINT", hub.url)
         monkeypatch.setenv("HF_HOME", str(tmp_path / "hf"))
         yield hub
@@ -98,7 +100,7 @@ def test_a_refusal_says_what_to_do(hub, serve, tmp_path, access, model, token, k
     # The official client must read the mock's answer the same way. It knows a bare 401 only over HTTPS.
     with pytest.raises(errors.HfHubHTTPError) as official:
         url = hf_hub_url(id, "config.json", revision=revision or None, endpoint=hub.url)
-        get_hf_file_metadata(url, token=token or False)
+        get_hf_file_metadata(url, token=token or False, timeout=constants.DEFAULT_ETAG_TIMEOUT)
     assert official.type is kind
 
 

@@ -19,7 +19,7 @@ jobs:
     steps:
       - uses: actions/checkout@v4
       - name: Install Rust
-        run: rustup toolchain install 1.95 --profile minimal && rustup override set 1.95
+        run: rustup toolchain install 1.100 --profile minimal && rustup override set 1.100
       - name: Compile the kernels with Apple's compiler
         # The command-line tools alone don't have it.
         if: runner.environment == 'github-hosted'

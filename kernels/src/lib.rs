@@ -20,7 +20,7 @@ mod weights;
 pub use accelerator::{Accelerator, Activity, Drawn, LATE_TOKENS, Pipeline, Turn};
 pub use backend::{Backend, Capacity};
 pub use batch::{Batch, PAGE_TOKENS, PageTable, Place, Span};
-pub use cpu::{Isa, quantize};
+pub use cpu::{Isa, quantize, release_freed_memory};
 pub use device::Device;
 pub use ops::*;
 pub use ranks::{Alarm, Collective, Rank, Ranks};

@@ -15,6 +15,7 @@ from typing import Any
 
 HERE = Path(__file__).resolve().parent
 TOOLS = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "tallow/apple"
+# Older than the project's Rust, so what it compiles can't use the newest features.
 PACKAGES = ["rust=1.96", "rust-std-aarch64-apple-darwin=1.96", "clang-19"]
 
 ALLOW_CPP17 = r"""_Pragma("clang diagnostic push") _Pragma("clang diagnostic ignored \"-Wpre-c++17-compat\"")"""
@@ -54,7 +55,7 @@ def check_rust() -> str:
         "AR_aarch64_apple_darwin": "true",
     }
     command = [str(TOOLS / "bin/cargo"), "clippy", "--locked", "--target=aarch64-apple-darwin", "--package=tallow"]
-    command += ["--features=metal", "--message-format=json-render-diagnostics"]
+    command += ["--ignore-rust-version", "--features=metal", "--message-format=json-render-diagnostics"]
     # This toolchain isn't the project's, and neither are its lints of style.
     command += ["--", "--deny=warnings", "--allow=clippy::all"]
     cargo = subprocess.run(command, cwd=HERE, env=environment, stdout=subprocess.PIPE)

@@ -1,7 +1,7 @@
 //! Compiles rules for one model, and remembers the results.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use blake3::Hash;
 use llguidance::ParserFactory;
@@ -27,7 +27,7 @@ struct Compiled {
 }
 
 impl Compiled {
-    /// llguidance does not say what its tables take, and a short regex can make large ones. They grow with the work.
+    /// llguidance does not say what all its tables take, and a short rule can make large ones. They grow with the work.
     fn bytes(&self) -> u32 {
         u32::try_from((128 << 10) + 128 * self.took.as_micros()).unwrap_or(u32::MAX)
     }
@@ -65,9 +65,20 @@ impl Compiler {
     }
 
     fn build(&self, rule: &Rule) -> Result<Compiled> {
-        let start = Instant::now();
+        let start = thread_time();
         let grammar = lark::write(rule)?;
         let parser = self.factory.create_parser(grammar).map_err(|error| Error::summary("invalid grammar", error))?;
-        Ok(Compiled { fresh: Matcher::new(parser, self.vocabulary.clone())?, took: start.elapsed() })
+        Ok(Compiled {
+            fresh: Matcher::new(parser, self.vocabulary.clone())?,
+            took: thread_time().saturating_sub(start),
+        })
+    }
+}
+
+/// The clock's time would make the same grammar weigh many times as much on a busy machine.
+fn thread_time() -> Duration {
+    cfg_select! {
+        unix => rustix::time::clock_gettime(rustix::time::ClockId::ThreadCPUTime).try_into().unwrap_or_default(),
+        _ => std::time::UNIX_EPOCH.elapsed().unwrap_or_default(),
     }
 }

@@ -53,7 +53,7 @@ pub async fn run(Options { model, quantize, memory, gpus }: Options) -> Result<(
     writeln!(stdout(), "Weights: {}", size(weight_bytes as usize))?;
     writeln!(stdout(), "Cache: {} a token, and {} a conversation", size(page_bytes / PAGE_TOKENS), size(own_bytes))?;
 
-    let memory = memory.map_or_else(memory::available, |memory| memory.0);
+    let memory = memory.map_or_else(memory::available, |memory| Ok(memory.0))?;
     if let Some(gpus) = gpus {
         return propose(&folder, card.load_options(), gpus.into(), memory);
     }

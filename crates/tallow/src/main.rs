@@ -21,10 +21,13 @@ mod tls;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
+/// Idle threads take work in turn, so given longer, all that one burst started would stay for good, with their stacks.
+const IDLE_THREAD_TIME: Duration = Duration::from_millis(100);
 const SHARED: &str = "For every command";
 const FIRST_STEPS: &str = "\
 First steps:
@@ -83,7 +86,8 @@ fn run() -> Result<()> {
     log::start(log_format)?;
     let data_dir =
         data_dir.or_else(|| Some(dirs::data_dir()?.join("tallow"))).context("no home folder: pass --data-dir");
-    let runtime = tokio::runtime::Runtime::new()?;
+    let runtime =
+        tokio::runtime::Builder::new_multi_thread().enable_all().thread_keep_alive(IDLE_THREAD_TIME).build()?;
     let outcome = runtime.block_on(async {
         match command {
             Command::Serve(options) => serve::run(*options, &data_dir?, database).await,

@@ -64,10 +64,10 @@ impl Devices {
 
     /// What each rank has for weights and caches.
     pub fn free_memory(&self) -> Result<u64> {
-        Ok(self
-            .backend
-            .accelerator()
-            .map_or_else(|| Ok(memory::available() / self.ranks()), |gpu| gpu.free_memory())?)
+        match self.backend.accelerator() {
+            Some(gpu) => Ok(gpu.free_memory()?),
+            None => Ok(memory::available()? / self.ranks()),
+        }
     }
 
     pub fn check_room(&self, card: &Card, folder: &Path) -> Result<()> {
@@ -80,7 +80,7 @@ impl Devices {
                 outline.weight_bytes - on_host,
                 self.free_memory()?,
             ),
-            ("its experts on the host", on_host * self.ranks(), memory::available()),
+            ("its experts on the host", on_host * self.ranks(), memory::available()?),
         ];
         for (what, needed, free) in needs {
             let (needed, free) = (ByteSize(needed), ByteSize(free));

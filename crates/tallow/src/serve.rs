@@ -15,7 +15,7 @@ use tokio::sync::watch;
 use tokio::time::timeout;
 
 use crate::owner_key::OwnerKey;
-use crate::{accounts, catalog, connections, cors, load, log, outside, placement, tls};
+use crate::{accounts, catalog, connections, cors, load, log, memory, outside, placement, tls};
 
 /// How long the last frames and the last charges get, once requests have been cut off.
 const LAST_WORDS: Duration = Duration::from_secs(3);
@@ -107,6 +107,7 @@ pub async fn run(options: Options, data_dir: &Path, database: Option<String>) ->
     let open = async {
         let (models, alarm) = load.models().await?;
         service.open(models);
+        std::thread::Builder::new().name("memory".into()).spawn(memory::keep_releasing)?;
         announce(scheme, address, &key, &service)?;
         placement::failure(alarm).await
     };

@@ -132,3 +132,16 @@ impl<T: 'static> Deref for Canvas<T> {
         &self.scatter
     }
 }
+
+/// Gives the system the pages that hold only freed memory. glibc keeps those, in each of its many heaps, so a process
+/// with many threads would otherwise grow to the sum of the most that each has ever held.
+pub fn release_freed_memory() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    {
+        // SAFETY: this is its signature in glibc, where any thread may call it at any time.
+        unsafe extern "C" {
+            safe fn malloc_trim(kept_bytes: usize) -> std::ffi::c_int;
+        }
+        malloc_trim(0);
+    }
+}

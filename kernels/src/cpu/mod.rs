@@ -34,6 +34,7 @@ mod view;
 use std::sync::Arc;
 
 use candle_core::{Device, Result, Tensor};
+pub use memory::release_freed_memory;
 pub use quantize::quantize;
 pub(crate) use quantize::transpose;
 
