@@ -49,8 +49,11 @@ fn compile_for_nvidia(fatbin: &Path, sources: &str) -> Result {
     let source = fatbin.with_extension("cu");
     fs::write(&source, sources)?;
     let mut nvcc = Command::new(home.map_or("nvcc".into(), |home| Path::new(&home).join("bin/nvcc")));
-    nvcc.args(["--fatbin", "--std=c++20", "--threads=0", "-o"]).arg(fatbin).arg(&source);
-    nvcc.args(["-gencode=arch=compute_80,code=sm_80", "-gencode=arch=compute_90,code=[sm_90,compute_90]"]);
+    nvcc.args(["--fatbin", "--std=c++20", "--prec-div=false", "--threads=0", "-o"]).arg(fatbin).arg(&source);
+    nvcc.args(
+        ["compute_80,code=sm_80", "compute_90a,code=sm_90a", "compute_90,code=compute_90"]
+            .map(|target| format!("-gencode=arch={target}")),
+    );
     unless_fresh(fatbin, (sources, extra_flags), || {
         let hint = "set CUDA_HOME to a CUDA toolkit, such as the one that scripts/setup-cuda installs";
         let status = nvcc.status().map_err(|error| format!("can't run nvcc ({error}): {hint}"))?;

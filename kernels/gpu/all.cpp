@@ -17,3 +17,4 @@
 #include "sample.h"
 #include "slots.h"
 #include "store.h"
+#include "warpgroups.h"

@@ -60,7 +60,7 @@ ABI struct Attend {
     GLOBAL int* arrivals;
     Target y;
     // The results again, ready for a product. May be null.
-    GLOBAL bf16* next_x;
+    Rounded next_x;
 };
 
 // Eight threads copy each row. Missing rows become zeros, since even a weight of zero would keep a NaN.

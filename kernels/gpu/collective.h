@@ -64,8 +64,10 @@ DEVICE T block_reduce(T value) {
     value = warp_reduce<Op>(value);
     if (lane() == 0) by_warp[warp()] = value;
     __syncthreads();
-    value = by_warp[0];
-    for (int other = 1; other < int(blockDim.x) / WARP; other++) value = Op()(value, by_warp[other]);
+    // Blocks have a power of two of warps.
+    const int warps = blockDim.x / WARP;
+    value = by_warp[lane() & (warps - 1)];
+    for (int bit = 1; bit < warps; bit *= 2) value = Op()(value, shuffle(value, lane() ^ bit));
     __syncthreads();
     return value;
 }
@@ -92,17 +94,16 @@ DEVICE int block_scan(int value, THREAD int& total) {
 // True in the last of `blocks` blocks to get here, which may then `read_published` what the others `publish`ed.
 // It leaves `arrivals` at zero, as it found it.
 DEVICE bool is_last_to_arrive(GLOBAL int* arrivals, int blocks) {
-    __threadfence();
+    if (!BARRIERS_PASS_FENCES_ON) __threadfence();
     __syncthreads();
     if (threadIdx.x == 0) {
-        // The barriers pass this thread's own fences on to the rest of its block.
         __threadfence();
         exchange()->is_last = atomicAdd(arrivals, 1) == blocks - 1;
         __threadfence();
         if (exchange()->is_last) publish(arrivals, 0);
     }
     __syncthreads();
-    __threadfence();
+    if (!BARRIERS_PASS_FENCES_ON) __threadfence();
     return exchange()->is_last;
 }
 

@@ -28,6 +28,17 @@ ABI struct Target {
     DEVICE GLOBAL float* operator[](int row) const { return data + size_t(row) * width; }
 };
 
+// Activations as a product takes them, in rows of whole tiles.
+ABI struct Rounded {
+    GLOBAL bf16* data;
+    // Other kernels' lanes read their own eight inputs of a span. Warpgroups' tensor cores deal pairs to lanes in turn.
+    bool for_warpgroups;
+    DEVICE void set(size_t index, float value) const {
+        const uint32_t swapped = (uint32_t(index) ^ uint32_t(index) >> 2) & 0b110;
+        data[for_warpgroups ? index ^ (swapped | swapped << 2) : index] = bf16(pack_bf16(value, 0));
+    }
+};
+
 // An RMS norm, or none if it has no weight.
 ABI struct Norm {
     const GLOBAL float* weight;
@@ -47,12 +58,11 @@ DEVICE int warp() { return threadIdx.x / WARP; }
 DEVICE int ceil_div(int a, int b) { return (a + b - 1) / b; }
 
 DEVICE f16 to_f16(float x) { return f16(pack_f16(x, 0)); }
-DEVICE bf16 to_bf16(float x) { return bf16(pack_bf16(x, 0)); }
 
 // One of the two halves of a word.
 DEVICE float bf16_in(uint32_t pair, int index) { return __uint_as_float(index ? pair & 0xffff0000 : pair << 16); }
 
-DEVICE float sigmoid(float x) { return 1 / (1 + expf(-x)); }
+DEVICE float sigmoid(float x) { return 1 / (1 + quick_exp2(-x * LOG2_E)); }
 DEVICE float silu(float x) { return x * sigmoid(x); }
 DEVICE float softplus(float x) { return fmaxf(x, 0) + log1pf(expf(-fabsf(x))); }
 

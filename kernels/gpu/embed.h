@@ -19,13 +19,13 @@ ABI struct Embed {
 template <Format FORMAT>
 DEVICE void embed_row(const THREAD Embed& args, int row) {
     const int id = args.ids[row], output = id % STRIP_OUTPUTS;
-    if (fragment_row() != output % 8) return;
     for (int index = warp(); index < args.weights.strip_tiles; index += EMBED_THREADS / WARP) {
         Tile<FORMAT> tile;
         tile.load(args.weights, args.weights.strip(0, id / STRIP_OUTPUTS), index);
         UNROLL for (int span = 0; span < TILE_SPANS; span++) {
             Pair weights[2][4];
             tile.unpack(weights, span);
+            if (fragment_row() != output % 8) continue;
             UNROLL for (int i = 0; i < 8; i++) {
                 const int packed = index * TILE_INPUTS + span * SPAN_INPUTS + fragment_quarter() * 8 + i;
                 const int column = args.columns ? args.columns[packed] : packed;

@@ -30,9 +30,11 @@ ABI struct Product {
     int outputs;
     float scale;
     View residual;
-    // The results go to `y`, or else to `next_x`, ready for another product.
+    // The results go to whichever of these has memory. `next_x` is for another product.
     Target y;
-    GLOBAL bf16* next_x;
+    Rounded next_x;
+    // For a few rows: `1 << strip_shift` warps share a strip.
+    int strip_shift;
     // How many blocks share the inputs of each output.
     int splits;
     GLOBAL float* partials;
@@ -49,16 +51,17 @@ public:
     // Experts' weights are known only once they are routed. Others are `prefetch`ed while the last kernel still runs.
     template <class Prefetch>
     DEVICE Job(const THREAD Product& args, int tile_rows, Prefetch prefetch) THREAD : args(args) {
-        block = blockIdx.z / args.splits;
+        block = args.splits > 1 ? blockIdx.z / args.splits : blockIdx.z;
         const bool is_routed = args.row_tiles != nullptr;
         if (is_routed) await_previous_kernel();
-        rows = RowTile{block, int(blockIdx.y) * tile_rows, tile_rows};
+        const int first = blockIdx.y * tile_rows;
+        rows = RowTile{block, first, tile_rows};
         if (is_routed) rows = args.row_tiles[blockIdx.y];
         place = args.places ? args.places[rows.matrix] : rows.matrix;
         if (!is_idle()) prefetch(*this);
         if (is_routed) return;
+        rows.count = min(tile_rows, *args.y.count - first);
         await_previous_kernel();
-        rows.count = min(tile_rows, *args.y.count - rows.first);
     }
 
     DEVICE bool is_idle() const { return rows.count <= 0 || place < 0; }
@@ -75,35 +78,43 @@ public:
         return args.x + (source * args.blocks + block) * args.weights.strip_tiles * TILE_INPUTS;
     }
 
-    // Writes a tensor core's result: a strip's outputs for eight rows.
-    DEVICE void write(int strip, int first_row, const THREAD float (&sums)[4]) const {
-        if (strip >= args.weights.strips) return;
-        const int upper = strip * STRIP_OUTPUTS + fragment_row(), lower = upper + 8;
-        const GLOBAL float* bias = args.bias + size_t(rows.matrix) * args.weights.strips * STRIP_OUTPUTS;
-        const float upper_bias = args.bias ? bias[upper] : 0, lower_bias = args.bias ? bias[lower] : 0;
-        UNROLL for (int i = 0; i < 2; i++) {
-            const int row = first_row + fragment_column() + i;
-            if (row >= rows.count) return;
-            const float above = sums[i] + upper_bias, below = sums[2 + i] + lower_bias;
-            if (args.gating.curve == Curve::None || args.gates.data) {
-                write_one(rows.first + row, upper, above);
-                write_one(rows.first + row, lower, below);
-            } else {
-                write_one(rows.first + row, strip * 8 + fragment_row(), activate(args.gating, above, below));
-            }
-        }
-    }
+    // Finishes and writes the block's results, from `sum(row, output)`. A thread keeps to one output, and takes `BATCH`
+    // rows at a time so as to wait for their residuals together.
+    template <int BATCH, class Sum>
+    DEVICE void write(int strips, Sum sum) const {
+        constexpr int HALF = STRIP_OUTPUTS / 2;
+        const bool is_paired = args.gating.curve != Curve::None && !args.gates.data;
+        // Dividing would take longer than all the rest, for a few rows.
+        const int columns = strips * STRIP_OUTPUTS >> is_paired, shift = __popc(columns - 1),
+                  step = blockDim.x >> shift;
+        const int own = threadIdx.x & (columns - 1), upper = is_paired ? own + own / HALF * HALF : own;
+        const int output = blockIdx.x * columns + own, column = block * args.outputs + output;
+        if (output >= args.outputs || int(threadIdx.x >> shift) >= rows.count) return;
+        const size_t strip = size_t(rows.matrix) * args.weights.strips + blockIdx.x * strips;
+        const GLOBAL float* bias = args.bias + strip * STRIP_OUTPUTS + upper;
+        const float upper_bias = args.bias ? bias[0] : 0, lower_bias = args.bias && is_paired ? bias[HALF] : 0;
 
-private:
-    DEVICE void write_one(int row, int output, float value) const {
-        if (output >= args.outputs) return;
-        const int column = block * args.outputs + output;
-        if (args.gates.data) value = activate(args.gating, args.gates[row][column], value);
-        value = value * args.scale + (args.residual.data ? args.residual[row][column] : 0);
-        if (args.next_x) {
-            args.next_x[size_t(row) * args.y.width + column] = to_bf16(value);
-        } else {
-            args.y[row][column] = value;
+        for (int first = threadIdx.x >> shift; first < rows.count; first += BATCH * step) {
+            float residuals[BATCH], values[BATCH];
+            const auto row = [&](int i) { return min(first + i * step, rows.count - 1); };
+            UNROLL for (int i = 0; i < BATCH; i++) {
+                residuals[i] = args.residual.data ? args.residual[rows.first + row(i)][column] : 0;
+                values[i] = sum(row(i), upper) + upper_bias;
+            }
+            if (args.gating.curve != Curve::None) {
+                UNROLL for (int i = 0; i < BATCH; i++) {
+                    const float gate = is_paired ? values[i] : args.gates[rows.first + row(i)][column];
+                    values[i] =
+                        activate(args.gating, gate, is_paired ? sum(row(i), upper + HALF) + lower_bias : values[i]);
+                }
+            }
+            UNROLL for (int i = 0; i < BATCH; i++) {
+                if (first + i * step >= rows.count) break;
+                const size_t at = size_t(rows.first + first + i * step) * args.y.width + column;
+                const float value = values[i] * args.scale + residuals[i];
+                if (args.next_x.data) args.next_x.set(at, value);
+                if (args.y.data) args.y.data[at] = value;
+            }
         }
     }
 };

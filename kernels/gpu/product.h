@@ -4,9 +4,8 @@
 // unpacked weights serve any number of rows. A strip belongs to one warp, so weights go straight to its registers.
 #pragma once
 
-#include "collective.h"
 #include "few_rows.h"
-#include "job.h"
+#include "tile_sums.h"
 
 // The rows that a block of each kind takes, and its strips.
 ABI CONSTANT int FEW_ROWS = 8;
@@ -15,67 +14,55 @@ ABI CONSTANT int SOME_STRIPS = 8;
 ABI CONSTANT int MANY_ROWS = 64;
 ABI CONSTANT int MANY_STRIPS = 16;
 
-// The warps that share a strip, for a few rows.
+// The warps of a block for a few rows, and so the most strips that it can have.
 ABI CONSTANT int FEW_WARPS = 8;
 // The tiles of inputs that are in shared memory at once, on a GPU that `COPIES_AHEAD`. Otherwise there is one.
 ABI CONSTANT int PRODUCT_STAGES = 3;
 // A tile's inputs in shared memory. The padding puts neighbouring rows in different banks.
 ABI CONSTANT int STAGED_INPUTS = TILE_INPUTS + SPAN_INPUTS;
 
-// For a few rows, where all that counts is to keep memory busy. A block has one strip, whose tiles its warps take in
-// turn, so even a small matrix fills the device and no sums pass between blocks.
+// For a few rows, where all that counts is to keep memory busy. Several warps may take a strip's tiles in turn, so even
+// a small matrix fills the device and no sums pass between blocks.
 template <Format FORMAT>
 DEVICE void multiply_few(const THREAD Product& args) {
-    constexpr int AHEAD = 4 * FEW_WARPS;
+    // The tiles that a warp has in registers or on their way there, and how many more it has asked the cache for.
+    constexpr int HELD = !HAS_MANY_REGISTERS || bits_of(FORMAT) > 4 ? 1 : 2, AHEAD = 2;
     const THREAD Matrices& weights = args.weights;
+    // The shuffle tells the compiler that all lanes agree.
+    const int own_warp = shuffle(warp(), 0), step = 1 << args.strip_shift, strips = FEW_WARPS >> args.strip_shift;
+    const int first = own_warp & (step - 1), end = weights.strip_tiles;
+    const GLOBAL uint8_t* strip = nullptr;
+    Tile<FORMAT> tiles[HELD];
     const Job job(args, FEW_ROWS, [&](const THREAD Job& job) {
-        for (int tile = warp(); tile < AHEAD; tile += FEW_WARPS) prefetch_tile(weights, job.strip(blockIdx.x), tile);
+        strip = job.strip(blockIdx.x * strips + (own_warp >> args.strip_shift));
+        UNROLL for (int i = 0; i < HELD; i++) tiles[i].load(weights, strip, min(first + i * step, end - 1));
+        UNROLL for (int i = HELD; i < HELD + AHEAD; i++) prefetch_tile(weights, strip, first + i * step);
     });
     if (job.is_idle()) return;
 
-    const GLOBAL uint8_t* strip = job.strip(blockIdx.x);
     FewRows<FEW_ROWS> rows(job.row_count(), [&](int row) { return job.x(row); });
-    for (int index = warp(); index < weights.strip_tiles; index += FEW_WARPS) {
-        Tile<FORMAT> tile;
-        tile.load(weights, strip, index);
-        prefetch_tile(weights, strip, index + AHEAD);
-        UNROLL for (int span = 0; span < TILE_SPANS; span++) {
-            Pair unpacked[2][4];
-            tile.unpack(unpacked, span);
-            rows.add(unpacked, index * TILE_SPANS + span);
+    for (int index = first; index < end;) {
+        UNROLL for (int i = 0; i < HELD; i++, index += step) {
+            if (index >= end) break;
+            rows.add(weights, tiles[i], index);
+            if (index + HELD * step < end) tiles[i].load(weights, strip, index + HELD * step);
+            prefetch_tile(weights, strip, index + (HELD + AHEAD) * step);
         }
     }
 
-    // `[warp][4][lane]`
-    SHARED float* by_warp = own_shared<float>() + lane();
-    UNROLL for (int i = 0; i < 4; i++) by_warp[(4 * warp() + i) * WARP] = rows.sum(i);
-    __syncthreads();
-    if (warp() > 0) return;
-    float total[4] = {};
-    UNROLL for (int i = 0; i < 4 * FEW_WARPS; i++) total[i % 4] += by_warp[i * WARP];
-    job.write(blockIdx.x, 0, total);
-}
-
-// Adds up the sums of the blocks that share outputs, in a fixed order. True in the one block that then has them.
-template <int COUNT>
-DEVICE bool gather_splits(const THREAD Product& args, THREAD float (&sums)[COUNT][4]) {
-    const int group = (blockIdx.z / args.splits * gridDim.y + blockIdx.y) * gridDim.x + blockIdx.x;
-    const auto partial = [&](int split, int i) {
-        return reinterpret_cast<GLOBAL float4*>(args.partials) +
-               ((group * args.splits + split) * COUNT + i) * blockDim.x + threadIdx.x;
+    const auto by_warp = [](int warp, int row, int output) {
+        return own_shared<float>() + (warp * FEW_ROWS + row) * STRIP_OUTPUTS + output;
     };
-    UNROLL for (int i = 0; i < COUNT; i++) {
-        publish(partial(blockIdx.z % args.splits, i), float4{sums[i][0], sums[i][1], sums[i][2], sums[i][3]});
-        UNROLL for (int j = 0; j < 4; j++) sums[i][j] = 0;
+    UNROLL for (int i = 0; i < 4; i++) {
+        *by_warp(own_warp, fragment_column() + i % 2, fragment_row() + i / 2 * 8) = rows.sum(i);
     }
-    if (!is_last_to_arrive(args.arrivals + group, args.splits)) return false;
-    for (int split = 0; split < args.splits; split++) {
-        UNROLL for (int i = 0; i < COUNT; i++) {
-            const float4 part = read_published(partial(split, i));
-            sums[i][0] += part.x, sums[i][1] += part.y, sums[i][2] += part.z, sums[i][3] += part.w;
-        }
-    }
-    return true;
+    __syncthreads();
+    job.write<1>(strips, [&](int row, int output) {
+        const SHARED float* sums = by_warp(output / STRIP_OUTPUTS * step, row, output % STRIP_OUTPUTS);
+        float total = 0;
+        UNROLL for (int i = 0; i < FEW_WARPS; i++) total += i < step ? sums[i * FEW_ROWS * STRIP_OUTPUTS] : 0;
+        return total;
+    });
 }
 
 // For more rows. Activations come through a pipeline in shared memory, and each warp has two strips.
@@ -85,8 +72,8 @@ DEVICE void multiply_tiled(const THREAD Product& args) {
     constexpr int STAGES = COPIES_AHEAD ? PRODUCT_STAGES : 1;
     constexpr int ROW_COPIERS = TILE_INPUTS / 8, PASS_ROWS = THREADS / ROW_COPIERS;
     const THREAD Matrices& weights = args.weights;
-    const int first_strip = blockIdx.x * STRIPS + 2 * warp(), split = blockIdx.z % args.splits;
-    const int first = weights.strip_tiles * split / args.splits, end = weights.strip_tiles * (split + 1) / args.splits;
+    const int first_strip = blockIdx.x * STRIPS + 2 * warp();
+    const int first = share_of(args).first, end = share_of(args).end;
     const Job job(args, ROWS, [&](const THREAD Job& job) {
         for (int i = 0; i < 2 * AHEAD; i++) prefetch_tile(weights, job.strip(first_strip + i % 2), first + i / 2);
     });
@@ -146,7 +133,7 @@ DEVICE void multiply_tiled(const THREAD Product& args) {
 
     // The largest tiles are chosen only when they fill the device as they are.
     if (ROWS < MANY_ROWS && args.splits > 1 && !gather_splits(args, sums)) return;
-    UNROLL for (int i = 0; i < 2 * OCTETS; i++) job.write(first_strip + i % 2, i / 2 * 8, sums[i]);
+    write_tile<STRIPS, 2>(job, sums);
 }
 
 template <Format FORMAT>
@@ -159,7 +146,7 @@ DEVICE void multiply_many(const THREAD Product& args) {
     multiply_tiled<FORMAT, MANY_ROWS, MANY_STRIPS>(args);
 }
 
-KERNEL(product_int3_few, Product, 256, 4) { multiply_few<Format::Int3>(args); }
+KERNEL(product_int3_few, Product, 256, 3) { multiply_few<Format::Int3>(args); }
 KERNEL(product_int3_some, Product, 128, 4) { multiply_some<Format::Int3>(args); }
 KERNEL(product_int3_many, Product, 256, 1) { multiply_many<Format::Int3>(args); }
 KERNEL(product_int4_few, Product, 256, 4) { multiply_few<Format::Int4>(args); }

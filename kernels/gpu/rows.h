@@ -8,9 +8,9 @@ ABI CONSTANT int ROW_THREADS = 256;
 // Gives each thread one element of `y`, with the grid's second axis along the row.
 template <class Value>
 DEVICE void fill(const THREAD Target& y, Value value) {
+    const int row = blockIdx.x, column = blockIdx.y * ROW_THREADS + threadIdx.x, count = *y.count;
     await_previous_kernel();
-    const int row = blockIdx.x, column = blockIdx.y * ROW_THREADS + threadIdx.x;
-    if (row < *y.count && column < y.width) y[row][column] = value(row, column);
+    if (row < count && column < y.width) y[row][column] = value(row, column);
 }
 
 // Makes the input of a product: normalized, in the order of its weights, padded with zeros, and in bf16.
@@ -24,26 +24,48 @@ ABI struct Prepare {
     // The input that each of the `padded` columns is, or -1. Null if they are in order.
     const GLOBAL int* columns;
     int padded;
-    GLOBAL bf16* prepared;
+    Rounded prepared;
 };
 
-KERNEL(prepare, Prepare, 1024, 1) {
+// The grid is (rows, blocks). A thread takes several columns at a time, and waits for them together.
+KERNEL(prepare, Prepare, 512, 2) {
+    constexpr int BATCH = 8;
+    const int row = blockIdx.x, count = *args.count, width = args.blocks * args.inputs;
+    int places[BATCH];
+    float weights[BATCH], values[BATCH];
+    const auto look_up = [&](int first) {
+        UNROLL for (int i = 0; i < BATCH; i++) {
+            const int column = first + i * blockDim.x;
+            const int input = args.columns && column < args.padded ? args.columns[column] : column;
+            places[i] = input >= 0 && input < args.inputs ? int(blockIdx.y) * args.inputs + input : -1;
+            weights[i] = args.norm.weight && places[i] >= 0 ? args.norm.weight[places[i]] : 1;
+        }
+    };
+    look_up(threadIdx.x);
     await_previous_kernel();
-    if (int(blockIdx.x) >= *args.count) return;
-    const GLOBAL float* x = args.x[blockIdx.x];
+    if (row >= count) return;
+
+    const GLOBAL float* x = args.x[row];
     float factor = 1;
     if (args.norm.weight) {
         float squares = 0;
-        for (int i = threadIdx.x; i < args.blocks * args.inputs; i += blockDim.x) squares += x[i] * x[i];
-        factor = args.norm.factor(block_reduce<Sum>(squares), args.blocks * args.inputs);
+        for (int first = threadIdx.x; first < width; first += BATCH * blockDim.x) {
+            UNROLL for (int i = 0; i < BATCH; i++) {
+                const int at = first + i * blockDim.x;
+                values[i] = at < width ? x[at] : 0;
+            }
+            UNROLL for (int i = 0; i < BATCH; i++) squares += values[i] * values[i];
+        }
+        factor = args.norm.factor(block_reduce<Sum>(squares), width);
     }
-    const int width = args.blocks * args.padded;
-    for (int i = threadIdx.x; i < width; i += blockDim.x) {
-        const int input = args.columns ? args.columns[i % args.padded] : i % args.padded;
-        const int at = i / args.padded * args.inputs + input;
-        float value = 0;
-        if (input >= 0 && input < args.inputs) value = x[at] * factor * (args.norm.weight ? args.norm.weight[at] : 1);
-        args.prepared[size_t(blockIdx.x) * width + i] = to_bf16(value);
+    const size_t start = (size_t(row) * args.blocks + blockIdx.y) * args.padded;
+    for (int first = threadIdx.x; first < args.padded; first += BATCH * blockDim.x) {
+        if (first > int(threadIdx.x)) look_up(first);
+        UNROLL for (int i = 0; i < BATCH; i++) values[i] = places[i] >= 0 ? x[places[i]] * factor * weights[i] : 0;
+        UNROLL for (int i = 0; i < BATCH; i++) {
+            const int column = first + i * blockDim.x;
+            if (column < args.padded) args.prepared.set(start + column, values[i]);
+        }
     }
 }
 

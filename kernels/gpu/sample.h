@@ -62,11 +62,22 @@ struct Vocabulary {
     const GLOBAL float* values;
     int size;
 
+    // A thread reads several values before it visits any, so as to wait for them together.
+    template <class Visit>
+    DEVICE void for_each(Visit visit) const {
+        constexpr int BATCH = 16;
+        for (int first = threadIdx.x; first < size; first += BATCH * SAMPLE_THREADS) {
+            float batch[BATCH];
+            UNROLL for (int i = 0; i < BATCH; i++) batch[i] = values[min(first + i * SAMPLE_THREADS, size - 1)];
+            UNROLL for (int i = 0; i < BATCH; i++) {
+                if (first + i * SAMPLE_THREADS < size) visit(batch[i], first + i * SAMPLE_THREADS);
+            }
+        }
+    }
+
     template <class Op, class T, class Term>
     DEVICE T reduce(T start, Term term) const {
-        for (int token = threadIdx.x; token < size; token += SAMPLE_THREADS) {
-            start = Op()(start, term(values[token], token));
-        }
+        for_each([&](float value, int token) { start = Op()(start, term(value, token)); });
         return block_reduce<Op>(start);
     }
 
@@ -90,8 +101,10 @@ struct Vocabulary {
 DEVICE float next_below(float positive) { return positive > 0 ? __uint_as_float(__float_as_uint(positive) - 1) : 0; }
 
 DEVICE int draw_token(const GLOBAL Draw& draw, const THREAD Vocabulary& logits, GLOBAL float* scores) {
+    const GLOBAL uint32_t* mask = draw.mask;
+    const int mask_words = draw.mask_words;
     const float flaws = logits.reduce<Sum>(0.0f, [&](float logit, int token) {
-        const bool allowed = !draw.mask || (token / 32 < draw.mask_words && draw.mask[token / 32] >> token % 32 & 1);
+        const bool allowed = !mask || (token / 32 < mask_words && __ldg(mask + token / 32) >> token % 32 & 1);
         scores[token] = allowed ? logit : -INFINITY;
         return fabsf(logit) < INFINITY ? 0.0f : 1.0f;
     });
@@ -107,10 +120,11 @@ DEVICE int draw_token(const GLOBAL Draw& draw, const THREAD Vocabulary& logits, 
     if (!(fabsf(peak) < INFINITY)) return NOTHING_ALLOWED;
     if (draw.temperature == 0) return likeliest;
     __syncthreads();
-    for (int token = threadIdx.x; token < row.size; token += SAMPLE_THREADS) {
-        const float power = (scores[token] - peak) * (LOG2_E / draw.temperature);
+    const float steepness = LOG2_E / draw.temperature;
+    row.for_each([&](float score, int token) {
+        const float power = (score - peak) * steepness;
         scores[token] = power > -100 ? exp2f(power) : 0;
-    }
+    });
     __syncthreads();
 
     // Each filter keeps the tokens that weigh more than some floor. The likeliest weighs exactly 1.

@@ -31,21 +31,21 @@ ABI struct Matrices {
 
 // Asks for a tile well before the warp needs it, which takes neither registers nor shared memory.
 DEVICE void prefetch_tile(const THREAD Matrices& matrices, const GLOBAL uint8_t* strip, int tile) {
-    if (tile >= matrices.strip_tiles) return;
-    for (int at = lane() * 128; at < matrices.tile_bytes; at += WARP * 128) {
-        prefetch_to_l2(strip + tile * matrices.tile_bytes + at);
-    }
+    // No tile has more lines than a warp has lanes.
+    const int at = lane() * 128;
+    if (tile < matrices.strip_tiles && at < matrices.tile_bytes)
+        prefetch_to_l2(strip + (tile * matrices.tile_bytes + at));
 }
 
 // One lane's part of a tile.
 template <Format FORMAT>
-class Tile {
+struct Tile {
     static CONSTANT int BITS = bits_of(FORMAT), VECTOR = BITS == 3 ? 2 : 4;
 
     // The low halves of the words are one stream of codes, and the high halves another, so codes unpack in pairs.
     uint32_t words[2 * BITS / VECTOR][VECTOR];
-    // For each span: the lane's upper output in the low half, and its lower output in the high half.
-    uint32_t scales[TILE_SPANS], offsets[TILE_SPANS];
+    // Those of the span that is the lane's quarter: for its upper output in the low half, and its lower in the high.
+    uint32_t scales = 0, offsets = 0;
 
     DEVICE uint32_t word(int index) const { return words[index / VECTOR][index % VECTOR]; }
 
@@ -57,30 +57,29 @@ class Tile {
         return (word(index) >> shift & low) | (word(index + 1) << taken & ~low);
     }
 
-public:
     DEVICE void load(const THREAD Matrices& matrices, const GLOBAL uint8_t* strip, int tile) THREAD {
         const auto start = reinterpret_cast<const GLOBAL uint32_t*>(strip + tile * matrices.tile_bytes);
         const int own = fragment_row() * 4 + fragment_quarter();
         UNROLL for (int i = 0; i < 2 * BITS / VECTOR; i++) load_once(words[i], start + (i * WARP + own) * VECTOR);
         if constexpr (FORMAT != Format::Bf16) {
-            const int groups = TILE_SPANS >> matrices.scale_shift;
-            UNROLL for (int span = 0; span < TILE_SPANS; span++) {
-                const GLOBAL uint32_t* scale =
-                    start + 2 * BITS * WARP + 8 * (span >> matrices.scale_shift) + fragment_row();
-                scales[span] = __ldg(scale);
-                offsets[span] =
-                    is_integer(FORMAT) && matrices.has_offsets ? __ldg(scale + 8 * groups) : matrices.offset;
-            }
+            const GLOBAL uint32_t* table =
+                start + 2 * BITS * WARP + 8 * (fragment_quarter() >> matrices.scale_shift) + fragment_row();
+            const bool has_offsets = is_integer(FORMAT) && matrices.has_offsets;
+            scales = __ldg(table);
+            offsets = has_offsets ? __ldg(table + (8 * TILE_SPANS >> matrices.scale_shift)) : matrices.offset;
         }
     }
 
     // A span's weights, as two left operands of a tensor core: for the lane's first four inputs, and for its last four.
+    // The whole warp must call this.
     DEVICE void unpack(THREAD Pair (&weights)[2][4], int span) const {
-        UNROLL for (int i = 0; i < 8; i++) {
-            if constexpr (FORMAT == Format::Bf16) {
-                weights[i / 4][i % 4] = pair_of_bf16(codes(8 * span + i));
-            } else {
-                weights[i / 4][i % 4] = weights_of<FORMAT>(codes(8 * span + i), scales[span], offsets[span], i % 2);
+        if constexpr (FORMAT == Format::Bf16) {
+            UNROLL for (int i = 0; i < 8; i++) weights[i / 4][i % 4] = pair_of_bf16(codes(8 * span + i));
+        } else {
+            const int holder = lane_with(fragment_row(), span);
+            const uint32_t scale = shuffle(scales, holder), offset = is_integer(FORMAT) ? shuffle(offsets, holder) : 0;
+            UNROLL for (int i = 0; i < 8; i++) {
+                weights[i / 4][i % 4] = weights_of<FORMAT>(codes(8 * span + i), scale, offset, i % 2);
             }
         }
     }

@@ -17,14 +17,10 @@ pub enum Device {
     Cpu(Isa),
     /// The reference operations, on the CPU.
     Reference,
-    /// The CUDA kernels on the CPU, with their threads in one order or the other.
+    /// A GPU's kernels on the CPU, with their threads in one order or the other.
     #[cfg(feature = "emulator")]
-    CudaEmulated {
-        backwards: bool,
-    },
-    /// The Metal kernels, likewise.
-    #[cfg(feature = "emulator")]
-    MetalEmulated {
+    Emulated {
+        chip: gpu::Chip,
         backwards: bool,
     },
 }
@@ -41,7 +37,7 @@ impl Device {
         let devices = devices.chain(
             [false, true]
                 .into_iter()
-                .flat_map(|backwards| [Self::CudaEmulated { backwards }, Self::MetalEmulated { backwards }]),
+                .flat_map(|backwards| gpu::Chip::ALL.map(|chip| Self::Emulated { chip, backwards })),
         );
         devices
     }
@@ -60,9 +56,8 @@ impl Device {
             #[cfg(feature = "cuda")]
             Self::Cuda => gpu::Gpu::open_ranks(gpu::Nvidia::open_linked(count)?, crate::Alarm::default()),
             #[cfg(feature = "emulator")]
-            Self::CudaEmulated { backwards } => {
-                let (emulator, alarm) =
-                    (|_| gpu::Emulator::new(gpu::Language::Cuda, backwards), crate::Alarm::default());
+            Self::Emulated { chip: chip @ (gpu::Chip::Ampere | gpu::Chip::Hopper), backwards } => {
+                let (emulator, alarm) = (|_| gpu::Emulator::new(chip, backwards), crate::Alarm::default());
                 gpu::Gpu::open_ranks(gpu::Linked::group((0..count).map(emulator), &alarm), alarm)
             }
             Self::Cpu(_) | Self::Reference => {
@@ -82,13 +77,7 @@ impl Device {
             #[cfg(feature = "metal")]
             Self::Metal => gpu::Gpu::open(gpu::Apple::open()?, multiprocessors),
             #[cfg(feature = "emulator")]
-            Self::CudaEmulated { backwards } => {
-                gpu::Gpu::open(gpu::Emulator::new(gpu::Language::Cuda, backwards), multiprocessors)
-            }
-            #[cfg(feature = "emulator")]
-            Self::MetalEmulated { backwards } => {
-                gpu::Gpu::open(gpu::Emulator::new(gpu::Language::Metal, backwards), multiprocessors)
-            }
+            Self::Emulated { chip, backwards } => gpu::Gpu::open(gpu::Emulator::new(chip, backwards), multiprocessors),
             Self::Cpu(isa) => isa.backend(threads),
             Self::Reference => Ok(Arc::new(Reference::new(candle_core::Device::Cpu))),
         }
@@ -109,9 +98,13 @@ impl fmt::Display for Device {
             #[cfg(feature = "metal")]
             Self::Metal => f.write_str("metal"),
             #[cfg(feature = "emulator")]
-            Self::CudaEmulated { backwards } | Self::MetalEmulated { backwards } => {
-                let language = if matches!(self, Self::CudaEmulated { .. }) { "cuda" } else { "metal" };
-                write!(f, "{language}-emulated{}", if *backwards { "-backwards" } else { "" })
+            Self::Emulated { chip, backwards } => {
+                let kind = match chip {
+                    gpu::Chip::Ampere => "cuda",
+                    gpu::Chip::Hopper => "hopper",
+                    gpu::Chip::Apple => "metal",
+                };
+                write!(f, "{kind}-emulated{}", if *backwards { "-backwards" } else { "" })
             }
             Self::Cpu(isa) => write!(f, "cpu-{}", isa.name()),
             Self::Reference => f.write_str("reference"),

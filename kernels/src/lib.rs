@@ -22,6 +22,8 @@ pub use backend::{Backend, Capacity};
 pub use batch::{Batch, PAGE_TOKENS, PageTable, Place, Span};
 pub use cpu::{Isa, quantize, release_freed_memory};
 pub use device::Device;
+#[cfg(feature = "emulator")]
+pub use gpu::Chip;
 pub use ops::*;
 pub use ranks::{Alarm, Collective, Rank, Ranks};
 pub use reference::Reference;

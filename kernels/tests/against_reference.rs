@@ -31,8 +31,9 @@ fn a_case_for_each_kernel() {
 
 #[test]
 fn awkward_shapes() {
-    // The slowest device, and its barriers are nearly all CUDA's.
-    run(tuned_devices().filter(|device| device.to_string() != "metal-emulated-backwards"), &Case::sweep());
+    // The emulators are slow, and share nearly all their barriers, so each goes in only one order.
+    let skipped = ["cuda-emulated", "hopper-emulated-backwards", "metal-emulated-backwards"];
+    run(tuned_devices().filter(|device| !skipped.contains(&&*device.to_string())), &Case::sweep());
 }
 
 /// Activations far beyond the range of `f16`, too.

@@ -10,7 +10,7 @@ use tallow_engine::{
 };
 use tallow_kernels::{Backend, Device};
 
-const GPU: Device = Device::CudaEmulated { backwards: false };
+const GPU: Device = Device::Emulated { chip: tallow_kernels::Chip::Ampere, backwards: false };
 
 fn start(backend: &dyn Backend, fixture: &str, cache_tokens: usize) -> Engine {
     let model = common::fixture(fixture, backend);

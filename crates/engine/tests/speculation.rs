@@ -109,7 +109,7 @@ fn a_gpu_leaves_running_ahead_for_drafts_and_comes_back() {
             let job = Job { max_tokens: 24, ..job("a", 3) };
             Vec::from_iter(samples(engine.submit(job).unwrap()).iter().map(|sample| sample.token))
         };
-        let gpu = Device::CudaEmulated { backwards: false };
+        let gpu = Device::Emulated { chip: tallow_kernels::Chip::Ampere, backwards: false };
         let (expected, engine) = (run(&start(gpu, name, None, Some(0), 512)), start(gpu, name, draft, Some(3), 512));
         let (_, accepted) = tally(&engine, || (0..2).for_each(|_| assert_eq!(run(&engine), expected, "{name}")));
         assert!(accepted >= 8, "{name}: {accepted}");

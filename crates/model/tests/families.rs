@@ -112,7 +112,7 @@ fn the_gpu_kernels_stay_close() {
     let is_packed =
         |folder: &PathBuf| ["w3", "w4", "fp4", "fp8"].iter().any(|end| folder.to_string_lossy().ends_with(end));
     for (folder, backwards) in families().into_iter().filter(is_packed).zip([false, true].into_iter().cycle()) {
-        for device in [Device::CudaEmulated { backwards }, Device::MetalEmulated { backwards }] {
+        for device in tallow_kernels::Chip::ALL.map(|chip| Device::Emulated { chip, backwards }) {
             let errors = Trial::new(&folder, device.open(1).unwrap().as_ref()).in_pieces();
             let [usual, rare] = [0.5, 0.9].map(|share| quantile(errors.clone(), share));
             assert!(usual < 0.1 && rare < 0.5, "{} on {device}: {usual}, {rare}", folder.display());
@@ -123,7 +123,7 @@ fn the_gpu_kernels_stay_close() {
 #[cfg(feature = "emulator")]
 #[test]
 fn a_dense_layer_decodes_in_eight_launches_and_a_bucket_shares_a_graph() {
-    let backend = Device::CudaEmulated { backwards: false }.open(1).unwrap();
+    let backend = Device::Emulated { chip: tallow_kernels::Chip::Ampere, backwards: false }.open(1).unwrap();
     let (folder, gpu) = (shapes::checkpoint(&fixtures("shapes").join("llama-small")), backend.accelerator().unwrap());
     let model = tallow_model::Checkpoint::invent(folder.path(), backend.as_ref(), LoadOptions::default())
         .unwrap()

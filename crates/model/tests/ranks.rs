@@ -110,7 +110,9 @@ fn gpus_work_as_ranks_and_with_experts_on_the_host() {
         ("qwen3.5-moe-w4", 3, 0),
     ];
     for (name, count, layers) in cases {
-        let (backend, mut placement) = split(Device::CudaEmulated { backwards: false }.open_ranks(count, 1).unwrap());
+        let (backend, mut placement) = split(
+            Device::Emulated { chip: tallow_kernels::Chip::Ampere, backwards: false }.open_ranks(count, 1).unwrap(),
+        );
         placement.host_experts = Some(tallow_model::HostExperts { cpu: Device::cpu().open(1).unwrap(), layers });
         let on = (backend, placement);
         let errors = errors(logits(&fixtures().join("families").join(name), &on, None, &[36, 37, 38, 39, 40]));
@@ -153,7 +155,9 @@ fn each_rank_holds_near_its_share() {
 fn a_gpu_gives_out_only_its_share() {
     let folder = shapes::checkpoint(&fixtures().join("shapes/llama-small"));
     let [whole, half] = [1, 2].map(|count| {
-        let (backend, placement) = split(Device::CudaEmulated { backwards: false }.open_ranks(count, 1).unwrap());
+        let (backend, placement) = split(
+            Device::Emulated { chip: tallow_kernels::Chip::Ampere, backwards: false }.open_ranks(count, 1).unwrap(),
+        );
         let free = || backend.accelerator().unwrap().free_memory().unwrap() as f64;
         let (before, options) = (free(), LoadOptions { placement: Some(&placement), ..Default::default() });
         let _model =

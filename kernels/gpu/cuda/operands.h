@@ -14,6 +14,7 @@ constexpr int ROW_BITS = 0b11100, QUARTER_BITS = 0b00011;
 DEVICE int fragment_row() { return lane() / 4; }
 DEVICE int fragment_quarter() { return lane() % 4; }
 DEVICE int fragment_column() { return 2 * fragment_quarter(); }
+DEVICE int lane_with(int row, int quarter) { return row * 4 + quarter; }
 
 DEVICE Pair pair_of_bf16(uint32_t bits) { return bits; }
 DEVICE float weight_in(Pair pair, int index) { return bf16_in(pair, index); }

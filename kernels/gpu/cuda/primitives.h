@@ -1,4 +1,4 @@
-// All of the inline PTX. The emulator has its own form of this file, and `trials.h` tests both.
+// All of the inline PTX. The emulator has its own form of this file, and the same checks test both.
 #pragma once
 
 #include <math.h>
@@ -17,6 +17,10 @@
 
 // Whether `copy_async` returns before it has copied.
 constexpr bool COPIES_AHEAD = true;
+// Whether it pays to load values well before they are needed.
+constexpr bool HAS_MANY_REGISTERS = true;
+// Whether one thread's `__threadfence` between two barriers does for its whole block.
+constexpr bool BARRIERS_PASS_FENCES_ON = true;
 
 DEVICE uint8_t* shared_memory() {
     extern __shared__ __align__(16) uint8_t bytes[];
@@ -24,7 +28,7 @@ DEVICE uint8_t* shared_memory() {
 }
 
 // From sm_90 on, a kernel starts while the one before it still runs. Until it has called this it may touch nothing but
-// weights, and every block must call it before leaving, or the kernel after it would not wait for the one before.
+// what the host has uploaded. Every block must call it before leaving, or the next kernel would not wait for the last.
 DEVICE void await_previous_kernel() {
 #if __CUDA_ARCH__ >= 900
     asm volatile("griddepcontrol.wait;" ::: "memory");
@@ -121,6 +125,12 @@ DEVICE uint32_t mask_and_set(uint32_t a, uint32_t mask, uint32_t bits) {
     return result;
 }
 
+// What would be subnormal is zero.
+DEVICE float quick_exp2(float x) {
+    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
+}
+
 DEVICE uint32_t pack_bf16(float low, float high) {
     uint32_t pair;
     asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
@@ -133,3 +143,44 @@ DEVICE uint32_t pack_f16(float low, float high) {
     asm("cvt.rn.satfinite.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
     return pair;
 }
+
+// The rest is for warpgroups, which are four warps that Hopper, and nothing before or since, lets multiply as one.
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+constexpr bool HAS_WARPGROUPS = true;
+#else
+constexpr bool HAS_WARPGROUPS = false;
+#endif
+
+// Starts `c += a * b`, where `b` describes 16x64 in shared memory. A warp's `a` is as for `mma_f16`, and its `c` is as
+// eight of those. Neither may be touched until the product has been awaited. A line of `b` is a column, unless
+// `BY_ROWS`.
+#define FOUR(i) "+f"(c[i][0]), "+f"(c[i][1]), "+f"(c[i][2]), "+f"(c[i][3])
+#define DEFINE_START_PRODUCT(type)                                                                             \
+    template <bool BY_ROWS = false>                                                                            \
+    DEVICE void start_product_##type(float (*c)[4], const uint32_t (&a)[4], uint64_t b) {                      \
+        asm volatile("wgmma.mma_async.sync.aligned.m64n64k16.f32." #type "." #type                             \
+                     " {%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, " \
+                     "%19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31}, "                      \
+                     "{%32, %33, %34, %35}, %36, 1, 1, 1, %37;"                                                \
+                     : FOUR(0), FOUR(1), FOUR(2), FOUR(3), FOUR(4), FOUR(5), FOUR(6), FOUR(7)                  \
+                     : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "n"(int(BY_ROWS)));                 \
+    }
+DEFINE_START_PRODUCT(f16)
+DEFINE_START_PRODUCT(bf16)
+
+// Keeps the compiler from moving a register's reads and writes past the calls around this one.
+DEVICE void pin(float& value) { asm volatile("" : "+f"(value)::"memory"); }
+DEVICE void pin(uint32_t& value) { asm volatile("" : "+r"(value)::"memory"); }
+
+// Comes between writing registers and starting products that take them.
+DEVICE void begin_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+DEVICE void commit_products() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+
+// Waits for the committed products, but for the latest `PENDING` groups.
+template <int PENDING>
+DEVICE void await_products() {
+    asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(PENDING) : "memory");
+}
+
+// Lets products that start after the next barrier see what this thread has put in shared memory.
+DEVICE void show_to_products() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }

@@ -26,11 +26,16 @@ DEVICE uint32_t levels(uint32_t codes) {
     }
 }
 
-// `own` says which half of `scales` and of `offsets` both codes take.
+// One half of a word, in both.
+DEVICE uint32_t both(uint32_t word, int half) { return __byte_perm(word, 0, half ? 0x3232 : 0x1010); }
+
+// `own` says which half of `offsets`, and of `scales`, both codes take.
+template <Format FORMAT>
+DEVICE Pair unscaled_weights_of(uint32_t codes, uint32_t offsets, int own) {
+    return is_integer(FORMAT) ? plus(levels<FORMAT>(codes), both(offsets, own)) : levels<FORMAT>(codes);
+}
+
 template <Format FORMAT>
 DEVICE Pair weights_of(uint32_t codes, uint32_t scales, uint32_t offsets, int own) {
-    const uint32_t own_half = own ? 0x3232 : 0x1010;
-    uint32_t pair = levels<FORMAT>(codes);
-    if constexpr (is_integer(FORMAT)) pair = plus(pair, __byte_perm(offsets, 0, own_half));
-    return times(pair, __byte_perm(scales, 0, own_half));
+    return times(unscaled_weights_of<FORMAT>(codes, offsets, own), both(scales, own));
 }

@@ -51,13 +51,22 @@ struct Copy {
     int group;
 };
 
+struct StartedProduct {
+    void (*finish)(const StartedProduct&);
+    float (*c)[4];
+    const uint32_t* a;
+    uint64_t b;
+    int group;
+};
+
 struct Fiber {
     enum { Ready, AtWarpInstruction, AtBarrier, Done } state;
     void* stack_pointer;
     WarpInstruction instruction;
     void* operands;
     std::vector<Copy> copies;
-    int committed_groups;
+    std::vector<StartedProduct> products;
+    int committed_groups, committed_products;
     bool has_awaited_previous_kernel;
 };
 

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "collective.h"
-#include "operands.h"
+#include "tile.h"
 
 template <int MOST_ROWS>
 class FewRows {
@@ -11,6 +11,17 @@ class FewRows {
     const device uint4* x[MOST_ROWS];
     // For the lane's upper output and its lower one, over its quarter of the inputs.
     float sums[MOST_ROWS][2] = {};
+
+    DEVICE void add_span(const thread Pair (&weights)[2][4], int span) {
+        UNROLL for (int row = 0; row < MOST_ROWS; row++) {
+            if (row >= count) break;
+            const uint4 inputs = x[row][span * 4];
+            UNROLL for (int i = 0; i < 8; i++) {
+                const Pair weight = weights[i / 4][i % 4], input = pair_of_bf16(inputs[i / 2]);
+                sums[row][i % 2] = metal::fma(weight.y, input.y, metal::fma(weight.x, input.x, sums[row][i % 2]));
+            }
+        }
+    }
 
 public:
     template <class Row>
@@ -20,14 +31,12 @@ public:
         }
     }
 
-    DEVICE void add(const thread Pair (&weights)[2][4], int span) {
-        UNROLL for (int row = 0; row < MOST_ROWS; row++) {
-            if (row >= count) break;
-            const uint4 inputs = x[row][span * 4];
-            UNROLL for (int i = 0; i < 8; i++) {
-                const Pair weight = weights[i / 4][i % 4], input = pair_of_bf16(inputs[i / 2]);
-                sums[row][i % 2] = metal::fma(weight.y, input.y, metal::fma(weight.x, input.x, sums[row][i % 2]));
-            }
+    template <Format FORMAT>
+    DEVICE void add(const thread Matrices&, const thread Tile<FORMAT>& tile, int index) {
+        UNROLL for (int span = 0; span < TILE_SPANS; span++) {
+            Pair weights[2][4];
+            tile.unpack(weights, span);
+            add_span(weights, index * TILE_SPANS + span);
         }
     }
 

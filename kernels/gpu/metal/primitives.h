@@ -11,9 +11,12 @@
 #define CONSTANT constexpr constant
 
 CONSTANT bool COPIES_AHEAD = false;
+CONSTANT bool HAS_MANY_REGISTERS = false;
+CONSTANT bool BARRIERS_PASS_FENCES_ON = false;
 
 DEVICE int min(int a, int b) { return a < b ? a : b; }
 DEVICE int max(int a, int b) { return a > b ? a : b; }
+DEVICE int __popc(int bits) { return metal::popcount(bits); }
 DEVICE float __uint_as_float(uint32_t bits) { return as_type<float>(bits); }
 DEVICE uint32_t __float_as_uint(float x) { return as_type<uint32_t>(x); }
 
@@ -25,6 +28,7 @@ DEVICE float sqrtf(float x) { return metal::sqrt(x); }
 DEVICE float rsqrtf(float x) { return metal::rsqrt(x); }
 DEVICE float expf(float x) { return metal::exp(x); }
 DEVICE float exp2f(float x) { return metal::exp2(x); }
+DEVICE float quick_exp2(float x) { return metal::exp2(x); }
 DEVICE float logf(float x) { return metal::log(x); }
 DEVICE float tanhf(float x) { return metal::tanh(x); }
 

@@ -103,14 +103,15 @@ impl Checker {
 #[cfg(all(test, feature = "emulator"))]
 mod tests {
     use super::*;
+    use crate::Chip;
 
-    const EMULATOR: Device = Device::CudaEmulated { backwards: false };
+    const EMULATOR: Device = Device::Emulated { chip: Chip::Ampere, backwards: false };
 
     #[test]
     fn every_kernel_is_launched_by_a_case_that_is_aimed_at_it() {
         let mut missed = crate::gpu::KERNELS.to_vec();
         // Each has sizes of tile that the other doesn't use.
-        for device in [EMULATOR, Device::MetalEmulated { backwards: false }] {
+        for device in Chip::ALL.map(|chip| Device::Emulated { chip, backwards: false }) {
             let mut checker = Checker::new(device, 1).unwrap();
             for case in Case::for_each_kernel() {
                 checker.run(&case).unwrap();

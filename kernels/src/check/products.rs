@@ -12,11 +12,13 @@ const TOKENS: usize = 50;
 pub fn aimed() -> Vec<Case> {
     let products = FORMATS.map(|(name, format)| {
         Case::new(&format!("product_{name}"), move |trial| {
-            // For a few rows; for some, with their inputs split; and for many.
-            [(3, 40, 1100), (19, 40, 1100), (70, 270, 130)].into_iter().try_for_each(|(rows, outputs, inputs)| {
-                let part = trial.projection(format, (outputs, inputs), false)?;
-                linear(trial, vec![part], rows)
-            })
+            // For a few rows; for some, with their inputs split; and for each size of tile that takes more.
+            [(3, 40, 4400), (19, 40, 1100), (40, 20, 1100), (70, 270, 130), (300, 140, 130)].into_iter().try_for_each(
+                |(rows, outputs, inputs)| {
+                    let part = trial.projection(format, (outputs, inputs), false)?;
+                    linear(trial, vec![part], rows)
+                },
+            )
         })
     });
     let embed = Case::new("embed", |trial| {

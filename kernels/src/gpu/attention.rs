@@ -20,6 +20,8 @@ const VARIANTS: [(usize, &[KernelAndQueries]); 3] = [
 ];
 /// What a thread needs beside its sums and scores, roughly.
 const OTHER_REGISTERS: usize = 32;
+/// A split must have enough entries to pay for joining it to the others.
+const LEAST_SPLIT_LOTS: usize = 2;
 const MOST_SPLITS: usize = 32;
 /// Even a full device splits a long context, or it would wait for that one among many short ones.
 const LONG_CONTEXT: (usize, usize) = (1024, 4);
@@ -60,7 +62,12 @@ impl Reader {
             (registers <= properties.registers()).then_some(variant)
         });
         let narrow = variants.next().with_context(too_wide)?;
-        Ok(Self { narrow, wide: variants.next_back().unwrap_or(narrow) })
+        let mut wide = variants.next_back().unwrap_or(narrow);
+        if properties.has_warpgroups && [key, entry] == [GROUPED_HEAD, 2 * GROUPED_HEAD] {
+            let shared_bytes = 2 * ATTEND_ENTRIES * entry * size_of::<u16>() + SWIZZLE_BYTES;
+            wide = Variant { kernel: ATTEND_128_GROUPED, shared_bytes, ..wide };
+        }
+        Ok(Self { narrow, wide })
     }
 
     /// `args` has the queries, and all but the tables of entries.
@@ -99,7 +106,7 @@ impl Variant {
         let (group, units) = (args.queries.heads / args.own.heads, gpu.0.properties.multiprocessors);
         let (across, down) = (bucket(tiles.count), args.own.heads * group.div_ceil(args.tile_heads));
         let (least_entries, splits) = match across * down {
-            tasks if tasks <= units => (2 * ATTEND_ENTRIES, (3 * units / tasks).min(MOST_SPLITS)),
+            tasks if tasks <= units => (LEAST_SPLIT_LOTS * ATTEND_ENTRIES, (3 * units / tasks).min(MOST_SPLITS)),
             tasks if tasks <= (16 * units).min(ARRIVAL_COUNTERS) => LONG_CONTEXT,
             _ => (0, 1),
         };

@@ -1,22 +1,17 @@
-//! Matrices of one size on the device, and the choice of kernel for a product with them.
+//! Matrices of one size on the device, and products with them.
 //!
 //! A bank is one linear layer, the blocks of a block-diagonal one, or one projection of all experts. Its matrices
 //! nearly always share a layout, and then take one launch.
 
 use candle_core::{Context, Result, bail};
 
+use super::Gpu;
 use super::abi::*;
 use super::memory::{Buffer, address_of};
 use super::pack::Matrix;
 use super::rows::InputOrder;
-use super::{ARRIVAL_COUNTERS, Gpu};
+use super::tiling::{Plan, Tiling};
 use crate::{Activation, RmsNorm, Rows};
-
-/// A split must have enough work to pay for adding it to the others.
-const LEAST_SPLIT_TILES: usize = 4;
-const MOST_SPLITS: usize = 8;
-/// What a thread needs for the largest tiles, roughly.
-const MANY_REGISTERS: usize = 200;
 
 pub struct Bank {
     pub inputs: usize,
@@ -41,56 +36,6 @@ pub enum Input<'a> {
     Rows(&'a Rows, Option<&'a RmsNorm>),
     /// Written by another product. Only for a bank that [`Bank::takes_plain_input`].
     Prepared(Address),
-}
-
-/// How the rows of a product are cut into tiles.
-#[derive(Clone, Copy)]
-pub enum Tiling {
-    /// Up to this many rows, in order.
-    Dense(usize),
-    /// As `Product::row_tiles` lists them.
-    Routed { size: TileSize, tiles: usize },
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum TileSize {
-    Few,
-    Some,
-    Many,
-}
-
-impl TileSize {
-    pub fn largest(gpu: &Gpu) -> Self {
-        if gpu.0.properties.registers() >= MANY_REGISTERS { Self::Many } else { Self::Some }
-    }
-
-    pub fn rows(self) -> usize {
-        [FEW_ROWS, SOME_ROWS, MANY_ROWS][self as usize]
-    }
-
-    fn strips(self) -> usize {
-        [1, SOME_STRIPS, MANY_STRIPS][self as usize]
-    }
-
-    fn shared_bytes(self, gpu: &Gpu) -> usize {
-        if self == Self::Few {
-            return FEW_WARPS * STRIP_OUTPUTS * FEW_ROWS * size_of::<f32>();
-        }
-        let stages = if gpu.0.properties.copies_ahead() { PRODUCT_STAGES } else { 1 };
-        stages * self.rows() * STAGED_INPUTS * size_of::<u16>()
-    }
-
-    fn kernel(self, format: Format) -> Kernel<Product> {
-        let kernels = match format {
-            Format::Int3 => [PRODUCT_INT3_FEW, PRODUCT_INT3_SOME, PRODUCT_INT3_MANY],
-            Format::Int4 => [PRODUCT_INT4_FEW, PRODUCT_INT4_SOME, PRODUCT_INT4_MANY],
-            Format::Int8 => [PRODUCT_INT8_FEW, PRODUCT_INT8_SOME, PRODUCT_INT8_MANY],
-            Format::E2m1 => [PRODUCT_E2M1_FEW, PRODUCT_E2M1_SOME, PRODUCT_E2M1_MANY],
-            Format::E4m3 => [PRODUCT_E4M3_FEW, PRODUCT_E4M3_SOME, PRODUCT_E4M3_MANY],
-            Format::Bf16 => [PRODUCT_BF16_FEW, PRODUCT_BF16_SOME, PRODUCT_BF16_MANY],
-        };
-        kernels[self as usize]
-    }
 }
 
 impl Bank {
@@ -118,7 +63,7 @@ impl Bank {
     }
 
     pub fn takes_plain_input(&self) -> bool {
-        self.classes.iter().all(|class| class.order(1, self.inputs).is_plain())
+        self.classes.iter().all(|class| class.order(1, self.inputs, false).is_plain())
     }
 
     /// `args` says where the results go, how they are finished, and what any routed tiles are.
@@ -128,11 +73,12 @@ impl Bank {
             let (x, _prepared) = match x {
                 Input::Prepared(address) => (address, None),
                 Input::Rows(x, norm) => {
-                    let prepared = gpu.prepare(x, norm, class.order(blocks, self.inputs))?;
+                    let prepared =
+                        gpu.prepare(x, norm, class.order(blocks, self.inputs, tiling.uses_warpgroups(gpu)))?;
                     (prepared.address, Some(prepared))
                 }
             };
-            let (size, [across, down], splits) = self.plan(&class.weights, tiling, blocks);
+            let Plan { size, grid: [across, down], splits, strip_shift } = tiling.plan(gpu, &class.weights, blocks);
             let block_sums = size.rows() * size.strips() * STRIP_OUTPUTS;
             let partials =
                 gpu.borrow::<f32>(if splits > 1 { across * down * blocks * splits * block_sums } else { 0 })?;
@@ -144,6 +90,7 @@ impl Bank {
                 blocks,
                 gating: class.gating,
                 outputs: self.outputs,
+                strip_shift,
                 splits,
                 partials: partials.address,
                 arrivals: gpu.0.arrivals.address,
@@ -157,31 +104,6 @@ impl Bank {
             )?;
         }
         Ok(())
-    }
-
-    /// The largest tiles that still fill the device, their grid, and the splits of the inputs that fill it if none do.
-    fn plan(&self, weights: &Matrices, tiling: Tiling, blocks: usize) -> (TileSize, [usize; 2], usize) {
-        let (across, units) =
-            (|size: TileSize| weights.strips.div_ceil(size.strips()), self.gpu.0.properties.multiprocessors);
-        let rows = match tiling {
-            Tiling::Routed { size, tiles } => return (size, [across(size), tiles], 1),
-            Tiling::Dense(rows) => rows,
-        };
-        let grid = |size: TileSize| [across(size), rows.div_ceil(size.rows())];
-        let count = |size| grid(size).iter().product::<usize>() * blocks;
-        let largest = TileSize::largest(&self.gpu);
-        if rows <= FEW_ROWS {
-            (TileSize::Few, grid(TileSize::Few), 1)
-        } else if rows > SOME_ROWS && count(largest) >= units {
-            (largest, grid(largest), 1)
-        } else {
-            let wanted = (3 * units).min(ARRIVAL_COUNTERS) / count(TileSize::Some);
-            (
-                TileSize::Some,
-                grid(TileSize::Some),
-                wanted.min(weights.strip_tiles / LEAST_SPLIT_TILES).clamp(1, MOST_SPLITS),
-            )
-        }
     }
 
     /// Rows of the first matrix.
@@ -218,12 +140,13 @@ impl Class {
         })
     }
 
-    fn order(&self, blocks: usize, inputs: usize) -> InputOrder {
+    fn order(&self, blocks: usize, inputs: usize, for_warpgroups: bool) -> InputOrder {
         InputOrder {
             blocks,
             inputs,
             columns: address_of(&self.columns),
             padded: self.weights.strip_tiles * TILE_INPUTS,
+            for_warpgroups,
         }
     }
 }

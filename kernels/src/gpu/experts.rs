@@ -3,10 +3,11 @@
 use candle_core::{Result, bail};
 
 use super::abi::*;
-use super::bank::{Bank, Input, TileSize, Tiling};
+use super::bank::{Bank, Input};
 use super::memory::{Buffer, address_of};
 use super::pack::{Matrix, Part};
 use super::staging::bucket;
+use super::tiling::{TileSize, Tiling};
 use super::{Gpu, GpuRows};
 use crate::{Experts, FeedForward, Fused, GatedMlp, RmsNorm, Routing, Rows, Score};
 
@@ -63,7 +64,8 @@ impl Mlps {
         if self.down.takes_plain_input() {
             let hidden = gpu.borrow::<u16>(y.capacity * inner)?;
             let shape = Target { data: Address::default(), width: inner, ..last.y };
-            self.hidden.multiply(x, tiling, Product { y: shape, next_x: hidden.address, ..first })?;
+            let next_x = Rounded { data: hidden.address, for_warpgroups: tiling.uses_warpgroups(gpu) };
+            self.hidden.multiply(x, tiling, Product { y: shape, next_x, ..first })?;
             self.down.multiply(Input::Prepared(hidden.address), tiling, last)
         } else {
             let hidden = inner_rows()?;
@@ -124,9 +126,9 @@ impl Mixture {
 
     /// Tiles that suit the rows that an expert gets on average, and as many as any routing could need.
     fn tiles(&self, choices: usize) -> (TileSize, usize) {
-        let holds_average = |size: &TileSize| choices <= size.rows() * self.route.experts;
-        let size = [TileSize::Few, TileSize::Some].into_iter().find(holds_average);
-        let size = size.unwrap_or(TileSize::largest(&self.mlps.gpu));
+        let sizes = TileSize::all(&self.mlps.gpu);
+        let too_small = sizes.partition_point(|size| choices > size.rows() * self.route.experts);
+        let size = sizes[too_small.min(sizes.len() - 1)];
         (size, choices.min(self.route.here + choices / size.rows()))
     }
 }

@@ -3,8 +3,9 @@
 use candle_core::{Context, Result};
 
 use super::abi::{Product, Target};
-use super::bank::{Bank, Input, Tiling};
+use super::bank::{Bank, Input};
 use super::pack::{Matrix, Part};
+use super::tiling::Tiling;
 use super::{Gpu, GpuRows};
 use crate::{FeedForward, Fused, Linear, Projection, Rows};
 

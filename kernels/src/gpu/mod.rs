@@ -23,6 +23,7 @@ mod rows;
 mod slots;
 mod staging;
 mod team;
+mod tiling;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -33,7 +34,10 @@ pub use driver::apple::Apple;
 #[cfg(feature = "cuda")]
 pub use driver::nvidia::Nvidia;
 #[cfg(feature = "emulator")]
-pub use driver::{Language, emulator::Emulator, linked::Linked};
+pub use driver::{
+    emulator::{Chip, Emulator},
+    linked::Linked,
+};
 pub use rows::GpuRows;
 
 #[cfg(all(test, feature = "emulator"))]

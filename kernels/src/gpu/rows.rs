@@ -5,10 +5,11 @@ use std::sync::{Arc, Mutex};
 
 use candle_core::{Device, Result, Tensor, TensorId, bail};
 
-use super::abi::{Address, Norm, PREPARE, Prepare, ROW_THREADS, Rotation, TILE_INPUTS, Target, View};
+use super::abi::{Address, Norm, PREPARE, Prepare, ROW_THREADS, Rotation, Rounded, TILE_INPUTS, Target, View};
 use super::driver::Driver;
 use super::memory::Loan;
 use super::staging::{Key, Staged, bucket};
+use super::tiling::Tiling;
 use super::{Gpu, lock};
 use crate::rows::Home;
 use crate::{Angles, RmsNorm, Rows};
@@ -26,8 +27,8 @@ pub struct GpuRows {
     gpu: Gpu,
 }
 
-/// The weight and `eps` of any norm that was applied, and the result.
-type Prepared = (Option<(TensorId, f32)>, Arc<Loan>);
+/// The weight and `eps` of any norm that was applied, whether it is for warpgroups, and the result.
+type Prepared = ((Option<(TensorId, f32)>, bool), Arc<Loan>);
 
 /// How a product wants its input: for each of `blocks` matrices, `inputs` columns in some order, padded.
 #[derive(Clone, Copy)]
@@ -37,6 +38,7 @@ pub struct InputOrder {
     /// Null if the order is their own.
     pub columns: Address,
     pub padded: usize,
+    pub for_warpgroups: bool,
 }
 
 impl InputOrder {
@@ -72,12 +74,13 @@ impl GpuRows {
 
     /// Where the kernel that writes these rows should also write them in bf16, to save a product preparing them.
     /// Null if they would need padding.
-    pub(super) fn prepared_target(&self) -> Result<Address> {
+    pub(super) fn prepared_target(&self) -> Result<Rounded> {
         if !self.width.is_multiple_of(TILE_INPUTS) {
-            return Ok(Address::default());
+            return Ok(Rounded::default());
         }
         let prepared = Arc::new(self.gpu.borrow::<u16>(self.capacity * self.width)?);
-        Ok(lock(&self.prepared).insert((None, prepared)).1.address)
+        let for_warpgroups = Tiling::Dense(self.capacity).uses_warpgroups(&self.gpu);
+        Ok(Rounded { data: lock(&self.prepared).insert(((None, for_warpgroups), prepared)).1.address, for_warpgroups })
     }
 }
 
@@ -166,20 +169,22 @@ impl Gpu {
 
     /// `x` as a product's input.
     pub(super) fn prepare(&self, x: &Rows, norm: Option<&RmsNorm>, order: InputOrder) -> Result<Arc<Loan>> {
-        let (InputOrder { blocks, inputs, columns, padded }, count) = (order, x.count());
-        let (view, norm_id) = (self.view(x, count, blocks * inputs)?, norm.map(|norm| (norm.weight.id(), norm.eps)));
+        let (InputOrder { blocks, inputs, columns, padded, for_warpgroups }, count) = (order, x.count());
+        let view = self.view(x, count, blocks * inputs)?;
+        let recipe = (norm.map(|norm| (norm.weight.id(), norm.eps)), for_warpgroups);
         let (capacity, memo) = match &x.0 {
             Home::Gpu(rows) => (rows.capacity, order.is_plain().then_some(&rows.prepared)),
             Home::Host(_) => (bucket(count), None),
         };
-        if let Some((_, prepared)) = memo.and_then(|memo| lock(memo).clone()).filter(|(id, _)| *id == norm_id) {
+        if let Some((_, prepared)) = memo.and_then(|memo| lock(memo).clone()).filter(|(known, _)| *known == recipe) {
             return Ok(prepared);
         }
         let prepared = Arc::new(self.borrow::<u16>(capacity * blocks * padded)?);
         let (count, norm) = (self.count(count)?, self.optional_norm(norm, blocks * inputs)?);
-        let args = Prepare { x: view, count, norm, blocks, inputs, columns, padded, prepared: prepared.address };
-        self.launch(PREPARE, [capacity, 1, 1], args)?;
-        memo.inspect(|memo| *lock(memo) = Some((norm_id, Arc::clone(&prepared))));
+        let target = Rounded { data: prepared.address, for_warpgroups };
+        let args = Prepare { x: view, count, norm, blocks, inputs, columns, padded, prepared: target };
+        self.launch(PREPARE, [capacity, blocks, 1], args)?;
+        memo.inspect(|memo| *lock(memo) = Some((recipe, Arc::clone(&prepared))));
         Ok(prepared)
     }
 }

@@ -6,7 +6,8 @@
 #define THREAD
 #define CONSTANT constexpr
 
-constexpr bool COPIES_AHEAD = true, FLUSHES_SUBNORMALS = false;
+constexpr bool COPIES_AHEAD = true, HAS_MANY_REGISTERS = true, BARRIERS_PASS_FENCES_ON = true;
+constexpr bool HAS_WARPGROUPS = true, FLUSHES_SUBNORMALS = false;
 
 struct alignas(8) uint2 {
     uint32_t x, y;
@@ -22,6 +23,8 @@ struct alignas(16) float4 {
 
 inline int min(int a, int b) { return std::min(a, b); }
 inline int max(int a, int b) { return std::max(a, b); }
+inline int __popc(unsigned bits) { return std::popcount(bits); }
+inline float quick_exp2(float x) { return std::exp2(x); }
 inline float rsqrtf(float x) { return 1 / std::sqrt(x); }
 inline float __uint_as_float(uint32_t bits) { return std::bit_cast<float>(bits); }
 inline uint32_t __float_as_uint(float x) { return std::bit_cast<uint32_t>(x); }
@@ -121,6 +124,29 @@ struct Mma {
     [[gnu::noinline]] static void multiply(Mma operands) { with_whole_warp<execute>(operands); }
 };
 
+// As eight products of the older kind, with `b` read as its descriptor says.
+template <float VALUE(uint16_t), bool BY_ROWS>
+void finish_product(const StartedProduct& product) {
+    if (product.b >> 62 != 1) block.fail("an operand without the 128-byte swizzle");
+    const uint32_t start = (product.b & 0x3fff) * 16, stride = (product.b >> 32 & 0x3fff) * 16;
+    const auto element = [&](int row, int column) -> uint32_t {
+        const int line = BY_ROWS ? row : column, along = BY_ROWS ? column : row;
+        const uint32_t address = start + line / 8 * stride + line % 8 * 128 + along * 2;
+        return *reinterpret_cast<const uint16_t*>(&block.shared.at(address ^ (address >> 3 & 0x70)));
+    };
+    const int g = threadIdx.x % LANES / 4, t = threadIdx.x % 4 * 2;
+    for (int octet = 0; octet < 8; octet++) {
+        const auto pair = [&](int row) { return element(row, 8 * octet + g) | element(row + 1, 8 * octet + g) << 16; };
+        Mma<VALUE>::multiply({product.c[octet], product.a, {pair(t), pair(t + 8)}});
+    }
+}
+
+// A product takes its operands only when it is awaited, so changing them too early shows.
+template <float VALUE(uint16_t), bool BY_ROWS>
+[[gnu::noinline]] void start_product(float (*c)[4], const uint32_t* a, uint64_t b) {
+    block.current->products.push_back({finish_product<VALUE, BY_ROWS>, c, a, b, block.current->committed_products});
+}
+
 }  // namespace instructions
 
 inline void await_previous_kernel() { emulator::block.current->has_awaited_previous_kernel = true; }
@@ -197,3 +223,30 @@ inline uint32_t fma_bf16(uint32_t a, uint32_t b, uint32_t c) {
 }
 
 inline uint32_t mask_and_set(uint32_t a, uint32_t mask, uint32_t bits) { return (a & mask) | bits; }
+
+inline uint32_t shared_address(const void* pointer) { return static_cast<const uint8_t*>(pointer) - shared_memory(); }
+
+template <bool BY_ROWS = false>
+void start_product_f16(float (*c)[4], const uint32_t (&a)[4], uint64_t b) {
+    instructions::start_product<emulator::f16_value, BY_ROWS>(c, a, b);
+}
+
+inline void start_product_bf16(float (*c)[4], const uint32_t (&a)[4], uint64_t b) {
+    instructions::start_product<instructions::bf16_value, false>(c, a, b);
+}
+
+inline void pin(float&) {}
+inline void pin(uint32_t&) {}
+inline void begin_products() {}
+inline void commit_products() { emulator::block.current->committed_products++; }
+inline void show_to_products() {}
+
+template <int PENDING>
+void await_products() {
+    emulator::Fiber& fiber = *emulator::block.current;
+    std::erase_if(fiber.products, [&](const emulator::StartedProduct& product) {
+        const bool is_due = product.group < fiber.committed_products - PENDING;
+        if (is_due) product.finish(product);
+        return is_due;
+    });
+}

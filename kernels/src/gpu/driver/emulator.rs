@@ -34,6 +34,22 @@ macro_rules! entries {
 
 entries!(tallow_emulate_cuda, tallow_emulate_metal);
 
+/// The kinds of GPU that take different paths through the kernels.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Chip {
+    Ampere,
+    Hopper,
+    Apple,
+}
+
+impl Chip {
+    pub const ALL: [Self; 3] = [Self::Ampere, Self::Hopper, Self::Apple];
+
+    fn language(self) -> Language {
+        if self == Self::Apple { Language::Metal } else { Language::Cuda }
+    }
+}
+
 pub struct Emulator {
     mode: Mode,
     allocations: Mutex<BTreeMap<Address, MmapMut>>,
@@ -41,7 +57,7 @@ pub struct Emulator {
 
 #[derive(Clone, Copy)]
 struct Mode {
-    language: Language,
+    chip: Chip,
     backwards: bool,
 }
 
@@ -51,8 +67,8 @@ struct Recording {
 }
 
 impl Emulator {
-    pub fn new(language: Language, backwards: bool) -> Self {
-        Self { mode: Mode { language, backwards }, allocations: Mutex::default() }
+    pub fn new(chip: Chip, backwards: bool) -> Self {
+        Self { mode: Mode { chip, backwards }, allocations: Mutex::default() }
     }
 
     fn with_bytes(&self, address: Address, len: usize, access: impl FnOnce(&mut [u8])) -> Result<()> {
@@ -66,11 +82,14 @@ impl Emulator {
 impl Driver for Emulator {
     /// As small as a GPU can be, so that small shapes take the paths of large ones.
     fn properties(&self) -> Properties {
-        let (name, shared_bytes) = match self.mode.language {
-            Language::Cuda => ("the CUDA emulator", 99 << 10),
-            Language::Metal => ("the Metal emulator", 32 << 10),
+        let chip = self.mode.chip;
+        let (name, shared_bytes) = match chip {
+            Chip::Ampere => ("the CUDA emulator", 99 << 10),
+            Chip::Hopper => ("the Hopper emulator", 227 << 10),
+            Chip::Apple => ("the Metal emulator", 32 << 10),
         };
-        Properties { name: name.into(), language: self.mode.language, multiprocessors: 4, shared_bytes }
+        let (language, has_warpgroups) = (chip.language(), chip == Chip::Hopper);
+        Properties { name: name.into(), language, multiprocessors: 4, shared_bytes, has_warpgroups }
     }
 
     fn free_memory(&self) -> Result<u64> {
@@ -108,7 +127,7 @@ impl Driver for Emulator {
     }
 
     fn record(&self, launches: &[Launch]) -> Result<Option<Box<dyn Graph>>> {
-        let has_graphs = self.mode.language == Language::Cuda;
+        let has_graphs = self.mode.chip.language() == Language::Cuda;
         Ok(has_graphs.then(|| Box::new(Recording { launches: launches.to_vec(), mode: self.mode }) as _))
     }
 }
@@ -120,7 +139,7 @@ impl Graph for Recording {
 }
 
 fn emulate(Launch { kernel, grid, shared_bytes, args, .. }: &Launch, mode: Mode) -> Result<()> {
-    let entry = match mode.language {
+    let entry = match mode.chip.language() {
         Language::Cuda => tallow_emulate_cuda,
         Language::Metal => tallow_emulate_metal,
     };

@@ -64,6 +64,8 @@ pub struct Properties {
     pub multiprocessors: usize,
     /// The most shared memory that a block can have.
     pub shared_bytes: usize,
+    /// Only Hopper has.
+    pub has_warpgroups: bool,
 }
 
 impl Properties {

@@ -89,6 +89,7 @@ impl Nvidia {
         if !Self::is_present() {
             bail!("there is no NVIDIA GPU, or no driver for it: see what nvidia-smi says, or pass --device cpu");
         }
+        let switched_off = std::env::var("TALLOW_CUDA_OFF").unwrap_or_default();
         let open = || -> DriverResult<_> {
             let context = CudaContext::new(ordinal)?;
             let properties = Properties {
@@ -96,6 +97,7 @@ impl Nvidia {
                 language: Language::Cuda,
                 multiprocessors: context.attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)? as usize,
                 shared_bytes: context.attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)? as usize,
+                has_warpgroups: context.compute_capability()? == (9, 0) && !switched_off.contains("warpgroups"),
             };
             Ok((properties, context.compute_capability()?.0, context.new_stream()?, context.new_stream()?))
         };
@@ -119,7 +121,6 @@ impl Nvidia {
             })
         };
         let functions = KERNELS.iter().map(find).collect::<Result<_>>()?;
-        let switched_off = std::env::var("TALLOW_CUDA_OFF").unwrap_or_default();
         let (uses_graphs, overlaps) =
             (!switched_off.contains("graphs"), generation >= 9 && !switched_off.contains("overlap"));
         Ok(Self {

@@ -103,7 +103,7 @@ impl Driver for Apple {
         let name = autoreleasepool(|_| self.device.name().to_string());
         let cores = CORES.into_iter().find(|(class, _)| name.contains(class)).map_or(FEWEST_CORES, |(_, cores)| cores);
         let shared_bytes = self.device.maxThreadgroupMemoryLength();
-        Properties { name, language: Language::Metal, multiprocessors: cores, shared_bytes }
+        Properties { name, language: Language::Metal, multiprocessors: cores, shared_bytes, has_warpgroups: false }
     }
 
     fn free_memory(&self) -> Result<u64> {

@@ -1,0 +1,5 @@
+// The kernels that only Hopper runs.
+#pragma once
+
+#include "grouped_attend.h"
+#include "grouped_product.h"
