@@ -244,6 +244,13 @@ fn a_call_that_ends_the_reasoning_is_recovered_and_a_mention_is_not() {
 }
 
 #[test]
+fn a_mention_of_a_call_may_have_any_character_for_its_arguments() {
+    let mention = "[TOOL_CALLS]edit_all[CALL_ID]123456789[ARGS]é{}";
+    let turn = heard("mistral-ids", "", &request(), &format!("[THINK]{mention}[/THINK]"), Finish::EndOfTurn, true);
+    assert_eq!(turn, json!([mention, "", [], "EndOfTurn"]));
+}
+
+#[test]
 fn stop_strings_apply_to_free_text_alone() {
     let request = Request { stop: vec!["\n\n".into(), "</think>\n\nA long one".into(), "12".into()], ..request() };
     assert_eq!(

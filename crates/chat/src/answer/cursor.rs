@@ -13,7 +13,8 @@ impl Cursor {
     pub fn find(&mut self, text: &str, end: &str, is_json: bool) -> Option<usize> {
         loop {
             let rest = &text.as_bytes()[self.at..];
-            if !is_json || self.at > 0 && self.depth == 0 && !self.in_string {
+            // Text that no grammar has shaped may start with any character, which an empty `end` must not cut.
+            if (!is_json || self.at > 0 && self.depth == 0 && !self.in_string) && text.is_char_boundary(self.at) {
                 if rest.starts_with(end.as_bytes()) {
                     return Some(self.at);
                 } else if end.as_bytes().starts_with(rest) {
