@@ -69,7 +69,7 @@ def api(request, scripted):
 
 @pytest.fixture(scope="session")
 def node_modules():
-    if not shutil.which("npm"):
+    if not shutil.which("npm") or int(subprocess.check_output(["node", "-p", "parseInt(process.versions.node)"])) < 26:
         pytest.skip("needs Node.js 26")
     folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tallow/node"
     folder.mkdir(parents=True, exist_ok=True)

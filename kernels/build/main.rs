@@ -49,6 +49,7 @@ fn compile_for_nvidia(fatbin: &Path, sources: &str) -> Result {
     let source = fatbin.with_extension("cu");
     fs::write(&source, sources)?;
     let mut nvcc = Command::new(home.map_or("nvcc".into(), |home| Path::new(&home).join("bin/nvcc")));
+    // Exact division is a subroutine, which every activation would call.
     nvcc.args(["--fatbin", "--std=c++20", "--prec-div=false", "--threads=0", "-o"]).arg(fatbin).arg(&source);
     nvcc.args(
         ["compute_80,code=sm_80", "compute_90a,code=sm_90a", "compute_90,code=compute_90"]

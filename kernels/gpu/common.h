@@ -13,6 +13,9 @@ CONSTANT float LOG2_E = 1.442695041f;
 using f16 = uint16_t;
 using bf16 = uint16_t;
 
+DEVICE f16 to_f16(float x) { return f16(pack_f16(x, 0)); }
+DEVICE bf16 to_bf16(float x) { return bf16(pack_bf16(x, 0)); }
+
 // Rows of activations, which may be some columns of wider ones.
 ABI struct View {
     const GLOBAL float* data;
@@ -35,7 +38,7 @@ ABI struct Rounded {
     bool for_warpgroups;
     DEVICE void set(size_t index, float value) const {
         const uint32_t swapped = (uint32_t(index) ^ uint32_t(index) >> 2) & 0b110;
-        data[for_warpgroups ? index ^ (swapped | swapped << 2) : index] = bf16(pack_bf16(value, 0));
+        data[for_warpgroups ? index ^ (swapped | swapped << 2) : index] = to_bf16(value);
     }
 };
 
@@ -56,8 +59,6 @@ ABI struct Rotation {
 DEVICE int lane() { return threadIdx.x % WARP; }
 DEVICE int warp() { return threadIdx.x / WARP; }
 DEVICE int ceil_div(int a, int b) { return (a + b - 1) / b; }
-
-DEVICE f16 to_f16(float x) { return f16(pack_f16(x, 0)); }
 
 // One of the two halves of a word.
 DEVICE float bf16_in(uint32_t pair, int index) { return __uint_as_float(index ? pair & 0xffff0000 : pair << 16); }

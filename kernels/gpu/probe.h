@@ -44,7 +44,7 @@ DEVICE int try_f16_product() {
 
 DEVICE int try_bf16_product() {
     SHARED bf16* rows = own_shared<bf16>();
-    for (int row = 0; row < 8; row++) rows[row * WARP + lane()] = bf16(pack_bf16(probe_value(16 + row, lane()), 0));
+    for (int row = 0; row < 8; row++) rows[row * WARP + lane()] = to_bf16(probe_value(16 + row, lane()));
     __syncthreads();
     Pair weights[2][4], inputs[4];
     load_inputs(inputs, rows, WARP);

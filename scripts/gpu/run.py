@@ -66,9 +66,9 @@ class Run:
             print(f"FAILED: {error}")
             self.failed.append(name)
 
-    def command(self, *words: object, seconds: float = 200, off: str | None = None) -> str:
+    def command(self, *words: object, seconds: float = 200, off: str = "") -> str:
         limit = max(min(seconds, self.deadline - time.monotonic()), 1)
-        environment = os.environ | ({"TALLOW_CUDA_OFF": off} if off else {})
+        environment = os.environ | {"TALLOW_CUDA_OFF": f"{os.environ.get('TALLOW_CUDA_OFF', '')},{off}"}
         try:
             result = subprocess.run(list(map(str, words)), capture_output=True, timeout=limit, env=environment)
         except subprocess.TimeoutExpired as late:
@@ -77,7 +77,7 @@ class Run:
             raise RuntimeError(result.stdout.decode()[:8000] + result.stderr.decode()[-2000:])
         return result.stdout.decode()
 
-    def timings(self, rows: list[int], *subject: object, off: str | None = None) -> list[Any]:
+    def timings(self, rows: list[int], *subject: object, off: str = "") -> list[Any]:
         options = ["--device", self.device, "--repeats", self.workload.repeats, "--rows", ",".join(map(str, rows))]
         return list(map(json.loads, self.command(HERE / "timings", *options, *subject, off=off).splitlines()))
 
@@ -148,7 +148,7 @@ class Run:
         name, crowds = next(iter(self.workload.models.items()))
         subject = "model", HERE / "shapes" / name, self.workload.context
         fast, plain = (
-            [one["tokens"] for one in self.timings(crowds, *subject, off=off)] for off in (None, "graphs,overlap")
+            [one["tokens"] for one in self.timings(crowds, *subject, off=off)] for off in ("", "graphs,overlap")
         )
         if fast != plain:
             raise RuntimeError(f"{name} draws other tokens without graphs and overlap")

@@ -53,7 +53,8 @@ pub async fn run(Options { device, quick, tensor_parallel }: Options) -> Result<
 pub fn before_serving(device: Device, backend: &dyn Backend, models: &[Loaded]) -> Result<()> {
     let (Some(gpu), start) = (backend.accelerator(), Instant::now()) else { return Ok(()) };
     models.iter().try_for_each(Loaded::rehearse).context("can't fit a step on the GPU")?;
-    let advice = "the GPU can't be trusted to serve. Please report this, with the output of `tallow check`";
+    let advice = "the GPU can't be trusted to serve. Please report this, with the output of `tallow check`. \
+        An H100 or H200 has other kernels to try, with TALLOW_CUDA_OFF=warpgroups";
     let mut checker = Checker::new(device, THREADS)?;
     checker.run_for(&gpu.take_activity().kernels).context(advice)?;
     tracing::info!("Checked {} kernels in {:.1} s", checker.kernels.len(), start.elapsed().as_secs_f32());

@@ -10,6 +10,8 @@
 ABI CONSTANT int GROUPED_STRIPS = 8;
 // The tiles of inputs that are in shared memory at once.
 ABI CONSTANT int GROUPED_STAGES = 3;
+// Larger tiles are never split, as they have no registers to spare for joining their sums.
+ABI CONSTANT int MOST_SPLIT_ROWS = 128;
 
 template <Format FORMAT, int ROWS>
 DEVICE void multiply_grouped(const Product& args) {
@@ -79,7 +81,8 @@ DEVICE void multiply_grouped(const Product& args) {
         }
         await_products<0>();
         pin(sums);
-        if (ROWS > 128 || args.splits == 1 || gather_splits(args, sums)) write_tile<GROUPED_STRIPS, 1>(job, sums);
+        if (ROWS > MOST_SPLIT_ROWS || args.splits == 1 || gather_splits(args, sums))
+            write_tile<GROUPED_STRIPS, 1>(job, sums);
     }
 }
 

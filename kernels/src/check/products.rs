@@ -5,20 +5,22 @@ use candle_core::{Result, bail};
 use super::trial::{reference, values};
 use super::weights::FORMATS;
 use super::{Case, Trial};
-use crate::{Backend, Fused, GatedMlp, Projection, Routing, Rows, Weights};
+use crate::{Activation, Backend, Fused, GatedMlp, Levels, Projection, Routing, Rows, Weights};
 
 const TOKENS: usize = 50;
 
 pub fn aimed() -> Vec<Case> {
     let products = FORMATS.map(|(name, format)| {
         Case::new(&format!("product_{name}"), move |trial| {
-            // For a few rows; for some, with their inputs split; and for each size of tile that takes more.
-            [(3, 40, 4400), (19, 40, 1100), (40, 20, 1100), (70, 270, 130), (300, 140, 130)].into_iter().try_for_each(
-                |(rows, outputs, inputs)| {
-                    let part = trial.projection(format, (outputs, inputs), false)?;
-                    linear(trial, vec![part], rows)
-                },
-            )
+            // For a few rows, with many warps to a strip and with one; for some, with their inputs split; and for each
+            // size of tile that takes more.
+            let shapes =
+                [(3, 40, 4400), (3, 1100, 130), (19, 40, 1100), (40, 20, 1100), (70, 270, 130), (300, 140, 130)];
+            for (rows, outputs, inputs) in shapes {
+                let part = trial.projection(format, (outputs, inputs), false)?;
+                linear(trial, vec![part], rows)?;
+            }
+            [3, 40].into_iter().try_for_each(|rows| mlp(trial, format, rows))
         })
     });
     let embed = Case::new("embed", |trial| {
@@ -58,6 +60,13 @@ fn linear(trial: &mut Trial, parts: Vec<Projection>, rows: usize) -> Result<()> 
     let fused = Fused { norm: Some(&norm), scale: 0.7, residual: Some(&residual) };
     trial.compare(&tuned.forward(&x, fused)?, &reference.forward(&x, fused)?, 2e-2)?;
     trial.rows_stand_alone(&x, |x| tuned.forward(x, Fused { residual: None, ..fused }))
+}
+
+/// Of a round size, so that one product gates its results and writes them as the next takes them.
+fn mlp(trial: &mut Trial, format: Option<Levels>, rows: usize) -> Result<()> {
+    let weights = trial.mlp((48, 256), Activation::Silu, |trial, dims| trial.projection(format, dims, false))?;
+    let (tuned, reference, x) = (trial.backend.mlp(weights.clone())?, reference().mlp(weights)?, trial.rows(rows, 48)?);
+    trial.compare(&tuned.forward(&x, Fused::NONE)?, &reference.forward(&x, Fused::NONE)?, 3e-2)
 }
 
 fn lookup(trial: &mut Trial, parts: Vec<Projection>) -> Result<()> {

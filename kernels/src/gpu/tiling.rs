@@ -21,7 +21,7 @@ pub enum Tiling {
     Routed { size: TileSize, tiles: usize },
 }
 
-#[derive(Clone, Copy, PartialEq, PartialOrd)]
+#[derive(Clone, Copy, PartialEq)]
 pub enum TileSize {
     Few,
     Some,
@@ -70,8 +70,8 @@ impl Tiling {
             Self::Dense(rows) => rows,
         };
         let count = |size| whole(size).grid.iter().product::<usize>() * blocks;
-        let most_splits = |size| {
-            let allowed = count(size) <= ARRIVAL_COUNTERS && size != TileSize::Grouped256;
+        let most_splits = |size: TileSize| {
+            let allowed = count(size) <= ARRIVAL_COUNTERS && size.rows() <= MOST_SPLIT_ROWS;
             if allowed { (weights.strip_tiles / LEAST_SPLIT_TILES).clamp(1, MOST_SPLITS) } else { 1 }
         };
         let sizes = TileSize::all(gpu);
@@ -92,11 +92,13 @@ impl Tiling {
 }
 
 impl Plan {
-    /// An estimate for a block of warpgroups. Tensor cores take eight clocks for each row of a tile.
+    /// An estimate for a block of warpgroups. Only the tensor cores' eight clocks for a row of a tile are no guess.
     fn block_clocks(&self, weights: &Matrices) -> usize {
+        const LATENCY: usize = 2000;
         let (rows, tiles) = (self.size.rows(), weights.strip_tiles.div_ceil(self.splits));
-        let joining = if self.splits > 1 { 2000 + 10 * rows * self.splits } else { 0 };
-        tiles * (300 + 8 * rows) + 2000 + 20 * rows + joining
+        let (unpacking, multiplying, writing) = (300 * tiles, 8 * rows * tiles, LATENCY + 20 * rows);
+        let joining = if self.splits > 1 { LATENCY + 10 * rows * self.splits } else { 0 };
+        unpacking + multiplying + joining + writing
     }
 }
 
@@ -111,15 +113,27 @@ impl TileSize {
     }
 
     fn is_grouped(self) -> bool {
-        self >= Self::Grouped64
+        !matches!(self, Self::Few | Self::Some | Self::Many)
     }
 
     pub fn rows(self) -> usize {
-        [FEW_ROWS, SOME_ROWS, MANY_ROWS, 64, 128, 256][self as usize]
+        match self {
+            Self::Few => FEW_ROWS,
+            Self::Some => SOME_ROWS,
+            Self::Many => MANY_ROWS,
+            Self::Grouped64 => 64,
+            Self::Grouped128 => 128,
+            Self::Grouped256 => 256,
+        }
     }
 
     pub fn strips(self) -> usize {
-        *[FEW_WARPS, SOME_STRIPS, MANY_STRIPS].get(self as usize).unwrap_or(&GROUPED_STRIPS)
+        match self {
+            Self::Few => FEW_WARPS,
+            Self::Some => SOME_STRIPS,
+            Self::Many => MANY_STRIPS,
+            _ => GROUPED_STRIPS,
+        }
     }
 
     pub fn shared_bytes(self, gpu: &Gpu) -> usize {
@@ -134,52 +148,57 @@ impl TileSize {
     }
 
     pub fn kernel(self, format: Format) -> Kernel<Product> {
-        // In the order of the formats.
-        let kernels = match self {
-            Self::Few => [
+        // In the order of the sizes.
+        let kernels = match format {
+            Format::Int3 => [
                 PRODUCT_INT3_FEW,
-                PRODUCT_INT4_FEW,
-                PRODUCT_INT8_FEW,
-                PRODUCT_E2M1_FEW,
-                PRODUCT_E4M3_FEW,
-                PRODUCT_BF16_FEW,
-            ],
-            Self::Some => [
                 PRODUCT_INT3_SOME,
-                PRODUCT_INT4_SOME,
-                PRODUCT_INT8_SOME,
-                PRODUCT_E2M1_SOME,
-                PRODUCT_E4M3_SOME,
-                PRODUCT_BF16_SOME,
-            ],
-            Self::Many => [
                 PRODUCT_INT3_MANY,
-                PRODUCT_INT4_MANY,
-                PRODUCT_INT8_MANY,
-                PRODUCT_E2M1_MANY,
-                PRODUCT_E4M3_MANY,
-                PRODUCT_BF16_MANY,
-            ],
-            Self::Grouped64 => {
-                [PRODUCT_INT3_64, PRODUCT_INT4_64, PRODUCT_INT8_64, PRODUCT_E2M1_64, PRODUCT_E4M3_64, PRODUCT_BF16_64]
-            }
-            Self::Grouped128 => [
+                PRODUCT_INT3_64,
                 PRODUCT_INT3_128,
-                PRODUCT_INT4_128,
-                PRODUCT_INT8_128,
-                PRODUCT_E2M1_128,
-                PRODUCT_E4M3_128,
-                PRODUCT_BF16_128,
-            ],
-            Self::Grouped256 => [
                 PRODUCT_INT3_256,
+            ],
+            Format::Int4 => [
+                PRODUCT_INT4_FEW,
+                PRODUCT_INT4_SOME,
+                PRODUCT_INT4_MANY,
+                PRODUCT_INT4_64,
+                PRODUCT_INT4_128,
                 PRODUCT_INT4_256,
+            ],
+            Format::Int8 => [
+                PRODUCT_INT8_FEW,
+                PRODUCT_INT8_SOME,
+                PRODUCT_INT8_MANY,
+                PRODUCT_INT8_64,
+                PRODUCT_INT8_128,
                 PRODUCT_INT8_256,
+            ],
+            Format::E2m1 => [
+                PRODUCT_E2M1_FEW,
+                PRODUCT_E2M1_SOME,
+                PRODUCT_E2M1_MANY,
+                PRODUCT_E2M1_64,
+                PRODUCT_E2M1_128,
                 PRODUCT_E2M1_256,
+            ],
+            Format::E4m3 => [
+                PRODUCT_E4M3_FEW,
+                PRODUCT_E4M3_SOME,
+                PRODUCT_E4M3_MANY,
+                PRODUCT_E4M3_64,
+                PRODUCT_E4M3_128,
                 PRODUCT_E4M3_256,
+            ],
+            Format::Bf16 => [
+                PRODUCT_BF16_FEW,
+                PRODUCT_BF16_SOME,
+                PRODUCT_BF16_MANY,
+                PRODUCT_BF16_64,
+                PRODUCT_BF16_128,
                 PRODUCT_BF16_256,
             ],
         };
-        kernels[format as usize]
+        kernels[self as usize]
     }
 }
